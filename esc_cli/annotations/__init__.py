@@ -1,0 +1,1 @@
+"""Label tables, and Raven and Audacity annotations."""

@@ -1,0 +1,1 @@
+"""Decoding, resampling, trimming and windowing: the one way in for all sound."""

@@ -1,0 +1,184 @@
+"""Any sound or video file as a stream of mono blocks."""
+
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import av
+import numpy as np
+
+from esc_cli.audio.samples import HALF_STEP, Samples
+from esc_cli.errors import AudioError
+
+STDIN = Path("-")
+MAX_RATE_HZ = 1_536_000
+MIN_RATE_HZ = 100
+MAX_CHANNELS = 64
+
+_BLOCK_FRAMES = 2**18
+_LIVE_BLOCK_FRAMES = 2**12
+_INVERTED_CORRELATION = -0.5
+_DC_OFFSET_WORTH_REMOVING = 0.002
+_STREAMING_RIFF_SIZE = 0x7FFF_0000  # writers that cannot seek declare this or more
+_FILE_OPTIONS = {
+    "protocol_whitelist": "file",  # a playlist named .wav must not reach the network
+    "max_size": str(2**18),  # WAV's default packets are so small that their overhead dominates
+}
+_PIPE_OPTIONS = {"protocol_whitelist": "pipe", "ignore_length": "1", "analyzeduration": "100000"}
+
+
+class Recording:
+    """An open sound file. Once `blocks` has ended, `damage` says what kept any part from being read."""
+
+    def __init__(self, path: Path, channel: int | None = None) -> None:
+        self.path, self.channel = path, channel
+        self.damage: str | None = None
+        self.frames_read = 0
+        self._container = _open(path)
+        try:
+            self._stream = _usable_stream(self._container)
+        except AudioError:
+            self._container.close()
+            raise
+        self.rate: int = self._stream.rate
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._container.close()
+
+    @property
+    def source_rate(self) -> int:
+        """The rate of what was encoded. Opus always decodes at 48 kHz, but its header remembers."""
+        header = self._stream.codec_context.extradata or b""
+        if header.startswith(b"OpusHead") and len(header) >= 16:
+            return min(int.from_bytes(header[12:16], "little") or self.rate, self.rate)
+        return self.rate
+
+    @property
+    def declared_seconds(self) -> float | None:
+        """What the header claims: good for progress bars, not for results."""
+        stream = self._stream
+        if stream.duration and stream.time_base:
+            return float(stream.duration * stream.time_base)
+        return self._container.duration / av.time_base if self._container.duration else None
+
+    def blocks(self) -> Iterator[Samples]:
+        offset = None
+        for channels in self._channel_blocks():
+            if not np.isfinite(channels).all():
+                self._note("holds samples that are not numbers (NaN or infinity), read as silence")
+                channels = np.nan_to_num(channels, nan=0, posinf=0, neginf=0)
+            block = downmix(channels, self.channel)
+            if offset is None:
+                offset = _dc_offset(block)
+            self.frames_read += len(block)
+            yield block - offset if offset else block
+        if not self.frames_read:
+            raise AudioError("holds no samples, only a header")
+        if self._ends_early():
+            self.damage = (
+                f"is cut short: it ends at {self.frames_read / self.rate:.3f} s, before its header says"
+            )
+
+    def _channel_blocks(self) -> Iterator[Samples]:
+        """Blocks of [frames, channels]. Joined files may change their format midway."""
+        size = _LIVE_BLOCK_FRAMES if self.path == STDIN else _BLOCK_FRAMES
+        converter, converting = av.AudioResampler(), None
+        for frame in self._frames():
+            form = frame and (frame.format.name, frame.layout.name, frame.rate)
+            converted = converter.resample(None) if converting and form != converting else []
+            if frame:
+                if form != converting:
+                    converter, converting = av.AudioResampler("flt", rate=self.rate, frame_size=size), form
+                frame.pts = None
+                converted += converter.resample(frame)
+            for block in converted:
+                yield np.asarray(block.to_ndarray(), np.float32).reshape(block.samples, -1)
+
+    def _frames(self) -> Iterator[av.AudioFrame | None]:
+        """Every frame that decodes, then None."""
+        try:
+            for packet in self._container.demux(self._stream):
+                try:
+                    yield from self._stream.decode(packet)
+                except av.FFmpegError:
+                    # Where two MP3s were joined, their tags lie between the frames.
+                    if not bytes(packet).startswith((b"ID3", b"TAG")):
+                        self._note("is damaged: part of it does not decode")
+        except av.FFmpegError as error:
+            self._note(f"is damaged: reading stopped early ({error.strerror})")
+        yield None
+
+    def _ends_early(self) -> bool:
+        kind = self._container.format.name
+        if self.path == STDIN or not self.path.is_file():
+            return False
+        if kind == "wav":
+            # FFmpeg quietly shortens a cut WAV's duration, so ask the header itself.
+            with self.path.open("rb") as file:
+                magic, size = struct.unpack("<4sI", file.read(8))
+            return bool(magic == b"RIFF" and self.path.stat().st_size + 64 < size < _STREAMING_RIFF_SIZE)
+        # An MP3 has a start time only with a Xing header; without one its duration is a guess.
+        is_exact = kind in ("flac", "aiff") or "mp4" in kind or (kind == "mp3" and self._stream.start_time)
+        return bool(is_exact) and self.frames_read / self.rate < (self.declared_seconds or 0) - 0.25
+
+    def _note(self, damage: str) -> None:
+        self.damage = self.damage or damage
+
+
+def downmix(channels: Samples, channel: int | None = None) -> Samples:
+    """[frames, channels] to mono: the chosen channel (from 1), or the mean of all."""
+    count = channels.shape[1]
+    if channel is not None and channel > count:
+        raise AudioError(f"has {count} channel(s), so there is no channel {channel}")
+    if channel is not None or count == 1:
+        return np.ascontiguousarray(channels[:, (channel or 1) - 1])
+    # A channel wired the wrong way round would cancel the others, so it is turned over.
+    some = channels[::7].astype(np.float64)
+    products = some.T @ some
+    energies = products.diagonal()
+    loudest = energies.argmax()
+    inverted = products[loudest] < _INVERTED_CORRELATION * np.sqrt(energies * energies[loudest])
+    mono: Samples = channels @ (np.where(inverted, -1, 1) / count).astype(np.float32)
+    return mono
+
+
+def _dc_offset(block: Samples) -> float:
+    """A recorder's constant offset, which would click at every cut. Digital silence proves there is none."""
+    if min(abs(block[0]), abs(block[-1])) < HALF_STEP:
+        return 0.0
+    offset = float(np.median(block[:: len(block) // 4099 + 1]))
+    # The median of a loud sound wanders; only an offset that the mean confirms is real.
+    is_real = abs(offset) > max(_DC_OFFSET_WORTH_REMOVING, 4 * abs(offset - float(block.mean())))
+    return offset if is_real else 0.0
+
+
+def _open(path: Path) -> av.container.InputContainer:
+    # An absolute path keeps FFmpeg from reading `20:23:00.wav` as a protocol.
+    address, options = ("pipe:0", _PIPE_OPTIONS) if path == STDIN else (str(path.absolute()), _FILE_OPTIONS)
+    try:
+        return av.open(address, "r", container_options=options, metadata_errors="ignore")
+    except FileNotFoundError:
+        raise AudioError("does not exist; check the path") from None
+    except (PermissionError, IsADirectoryError) as error:
+        raise AudioError(f"cannot be opened: {error.strerror}") from None
+    except av.FFmpegError:
+        if path.is_file() and not path.stat().st_size:
+            raise AudioError("is empty (0 bytes); copy or record it again") from None
+        raise AudioError("is not sound in any known format, or its header is damaged") from None
+
+
+def _usable_stream(container: av.container.InputContainer) -> av.AudioStream:
+    if not container.streams.audio:
+        raise AudioError("has no sound track")
+    stream = container.streams.audio[0]
+    if stream.codec_context is None or not stream.rate or not stream.channels:
+        raise AudioError("is not sound in any known format, or its header is damaged")
+    if not MIN_RATE_HZ <= stream.rate <= MAX_RATE_HZ:
+        raise AudioError(f"has a rate of {stream.rate:,} Hz; esc reads {MIN_RATE_HZ} to {MAX_RATE_HZ:,} Hz")
+    if stream.channels > MAX_CHANNELS:
+        raise AudioError(f"has {stream.channels} channels; esc reads up to {MAX_CHANNELS}")
+    return stream

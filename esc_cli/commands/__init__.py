@@ -1,0 +1,68 @@
+"""The `esc` command. A subcommand's module loads only when it is used, and its libraries only when it runs."""
+
+import errno
+import importlib
+import os
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from esc_cli.errors import EscError
+
+COMMANDS = ("prepare", "train", "evaluate", "predict", "export", "recipes")
+
+_INTERRUPTED = 130
+
+
+class _Esc(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return (
+            getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
+            if cmd_name in COMMANDS
+            else None
+        )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except EscError as error:
+            _fail(str(error), error.exit_code)
+        except KeyboardInterrupt:
+            _fail("Interrupted. Nothing finished is lost: the same command carries on.", _INTERRUPTED)
+        except ModuleNotFoundError as error:
+            _fail(
+                f"This needs '{error.name}', which is not installed. Install esc again with its dependencies.",
+                2,
+            )
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise  # click ends quietly
+            advice = " Free some space, and repeat the command." if error.errno == errno.ENOSPC else ""
+            _fail(
+                f"{error.filename}: {error.strerror}.{advice}" if error.filename else f"{error}.{advice}", 1
+            )
+
+
+def _fail(message: str, exit_code: int) -> NoReturn:
+    from esc_cli.commands.display import printable
+
+    click.echo("Error: " + "\n".join(map(printable, message.split("\n"))), err=True)
+    sys.exit(exit_code)
+
+
+@click.group(cls=_Esc, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="esc-cli")
+def main() -> None:
+    """Classify environmental sound, and train classifiers of your own.
+
+    \b
+    Examples:
+      esc predict recording.wav
+      esc prepare my_sounds/ && esc train --recipe finetune
+    """
+    # esc spreads its work over the cores itself; numpy's idle BLAS threads would only spin against it.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

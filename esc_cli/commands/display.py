@@ -1,0 +1,121 @@
+"""Drawing: results on stdout, progress and messages on stderr. Users' text is never markup or a control code."""
+
+import shlex
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Self
+
+import click
+
+from esc_cli.progress import Meter, spoken_duration
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
+
+_QUIET_SECONDS = 0.5  # work that is over by then shows no progress
+_LINE_EVERY_SECONDS = 30  # where stderr is no terminal
+_PIPED_WIDTH = 200
+
+
+def printable(text: object) -> str:
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def show(text: str = "", bold: bool = False) -> None:
+    click.secho(printable(text), bold=bold or None)
+
+
+def say(message: str) -> None:
+    click.echo(printable(message), err=True)
+
+
+def say_next(*commands: Sequence[object]) -> None:
+    say("")
+    for lead, words in zip(("Next:", "  or:"), commands, strict=False):
+        say(f"{lead} {shlex.join(['esc', *map(str, words)])}")
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A heading that starts with `>` aligns its column right."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, show_header=any(heading.strip(">") for heading in headings), header_style="bold")
+    for heading in headings:
+        table.add_column(
+            heading.lstrip(">"), justify="right" if heading.startswith(">") else "left", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH).print(table)
+
+
+class TerminalMeter(Meter):
+    """A live bar on a terminal, and an occasional line anywhere else."""
+
+    def __init__(self) -> None:
+        self._bar: tuple[Progress, TaskID] | None = None
+        self.start("", None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
+
+    def start(self, title: str, total: float | None) -> None:
+        self.clear()
+        self._title, self._total, self._done = title, total, 0.0
+        self._began = self._last_line = time.monotonic()
+        if title and total is None and sys.stderr.isatty():
+            self._draw("")
+
+    def advance(self, amount: float = 1, detail: str = "") -> None:
+        self._done += amount
+        now = time.monotonic()
+        if self._total and self._done:
+            left = (now - self._began) / self._done * max(0, self._total - self._done)
+            detail = ", ".join(
+                filter(
+                    None, [f"{min(1, self._done / self._total):.0%}", detail, f"{spoken_duration(left)} left"]
+                )
+            )
+        if sys.stderr.isatty():
+            if now - self._began > _QUIET_SECONDS:
+                self._draw(detail)
+        elif detail and now - self._last_line > _LINE_EVERY_SECONDS:
+            self._last_line = now
+            say(f"{self._title}: {detail}")
+
+    def say(self, message: str) -> None:
+        self.clear()
+        say(message)
+
+    def clear(self) -> None:
+        """Take the bar off the screen; the next advance draws it again."""
+        if self._bar:
+            self._bar[0].stop()
+            self._bar = None
+
+    def _draw(self, detail: str) -> None:
+        if not self._bar:
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TextColumn
+
+            columns = (
+                TextColumn("{task.description}", markup=False),
+                BarColumn(20),
+                TextColumn("{task.fields[detail]}", markup=False),
+            )
+            bar = Progress(
+                *columns,
+                console=Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+                refresh_per_second=4,
+            )
+            self._bar = bar, bar.add_task(printable(self._title), total=self._total, detail="")
+            bar.start()
+        self._bar[0].update(self._bar[1], completed=self._done, detail=printable(detail))

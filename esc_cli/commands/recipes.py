@@ -1,0 +1,30 @@
+import click
+
+from esc_cli.commands.display import show_table
+
+
+@click.command(short_help="List the recipes, or print one to copy.")
+@click.argument("name", required=False)
+def recipes(name: str | None) -> None:
+    """List the recipes that ship with esc, or print one.
+
+    \b
+    Example:
+      esc recipes quick > mine.yaml
+    """
+    if name is None:
+        show_recipes()
+    else:
+        from esc_cli.recipe.load import shipped_recipe
+
+        click.echo(shipped_recipe(name).read_bytes(), nl=False)
+
+
+def show_recipes() -> None:
+    from esc_cli.recipe.load import load_recipe, shipped_recipes
+    from esc_cli.recipe.schema import TrainRecipe
+
+    rows = [
+        (name, load_recipe(TrainRecipe, str(path)).description) for name, path in shipped_recipes().items()
+    ]
+    show_table(["recipe", "what it is for"], rows)

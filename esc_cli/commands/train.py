@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import click
+
+from esc_cli.commands.display import TerminalMeter, say, say_next
+from esc_cli.commands.recipes import show_recipes
+
+
+@click.command(short_help="Train a classifier from a recipe, with cross-validation.")
+@click.option("--recipe", metavar="NAME|FILE", help="Leave it out to list the recipes.")
+@click.option("--data", type=click.Path(path_type=Path), help="[default: the only set under data/]")
+@click.option(
+    "--fold",
+    metavar="N|all|none",
+    help="The fold to hold out.  [default: all, then a final model on all clips]",
+)
+@click.option("--from", "start", metavar="MODEL", help="A run or model file to start from, or `bundled`.")
+@click.option("--out", type=click.Path(path_type=Path), help="[default: runs/DATA-RECIPE]")
+@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a recipe value.")
+@click.option(
+    "--device", type=click.Choice(["auto", "cpu", "cuda", "mps"]), default="auto", show_default=True
+)
+def train(
+    recipe: str | None,
+    data: Path | None,
+    fold: str | None,
+    start: str | None,
+    out: Path | None,
+    settings: tuple[str, ...],
+    device: str,
+) -> None:
+    """Train a model for each fold, then a final one on all clips. The same command again resumes.
+
+    \b
+    Examples:
+      esc train --recipe quick
+      esc train --recipe ptfmsan --fold 1 --set train.epochs=100
+      esc train --recipe finetune --from runs/birds-best --data data/owls
+    """
+    if recipe is None:
+        show_recipes()
+        say("Choose one with --recipe.")
+        raise SystemExit(2)
+
+    from esc_cli.data.store import find_store
+    from esc_cli.recipe.load import load_recipe
+    from esc_cli.recipe.schema import TrainRecipe
+
+    loaded = load_recipe(
+        TrainRecipe, recipe, {"data": data, "fold": fold and fold.lower(), "from": start}, settings
+    )
+    store = find_store(loaded.data)  # before torch, so that mistakes show at once
+
+    from esc_cli.inference.model_file import fold_models
+    from esc_cli.training.run import train
+
+    with TerminalMeter() as meter:
+        run = train(loaded, store, out, device, meter)
+    say_next(*[["evaluate", run]] * bool(fold_models(run)), ["predict", "--model", run, "FILE.wav"])

@@ -1,0 +1,1 @@
+"""Sources of labelled sound, folds, and the prepared store."""

@@ -1,0 +1,123 @@
+"""Fetching a benchmark's archive, and unpacking archives safely."""
+
+import os
+import shutil
+import tarfile
+import zipfile
+import zlib
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pooch
+
+from esc_cli.data.benchmarks import Benchmark
+from esc_cli.errors import EscError, UsageError
+from esc_cli.progress import Meter
+
+MAX_MEMBERS = 5_000_000
+MAX_EXPANSION = 200  # times the archive's size, once past the first GiB
+
+_RETRIES = 2
+
+
+class _DownloadBar:
+    """A Meter in the shape that pooch expects of a progress bar."""
+
+    def __init__(self, meter: Meter, title: str) -> None:
+        self.meter, self.title = meter, title
+        self.total, self.started = 0, False
+
+    def update(self, count: int) -> None:
+        if not self.started:
+            self.meter.start(self.title, self.total or None)
+            self.started = True
+        self.meter.advance(count)
+
+    def reset(self) -> None:
+        """pooch resets and then refills the bar when a download ends."""
+
+    def close(self) -> None:
+        self.started = False
+
+
+def download(benchmark: Benchmark, meter: Meter) -> Path:
+    """The archive, from the cache if it is there."""
+    address = urlsplit(benchmark.url)
+    name = Path(address.path).name
+    cache = pooch.create(
+        os.environ.get("ESC_CACHE_DIR") or pooch.os_cache("esc"),
+        base_url="",
+        registry={name: benchmark.archive_md5 and f"md5:{benchmark.archive_md5}"},
+        urls={name: benchmark.url},
+        retry_if_failed=_RETRIES,
+    )
+    pooch.get_logger().setLevel("ERROR")
+    bar = _DownloadBar(meter, f"Downloading from {address.hostname}")
+    try:
+        return Path(cache.fetch(name, downloader=pooch.HTTPDownloader(bar, chunk_size=2**18, timeout=30)))
+    except ValueError:
+        cause = "what arrived has the wrong checksum"
+    except OSError as error:
+        if error.errno:
+            raise  # the disk's fault, not the network's
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        cause = f"the server answered {status}" if status else "the connection failed"
+    raise EscError(
+        f"Cannot download {benchmark.url}: {cause}, in {_RETRIES + 1} tries.\n"
+        "Check the network and try again, or fetch it another way and run: esc prepare PATH/TO/ARCHIVE"
+    )
+
+
+def unpack_download(benchmark: Benchmark, archive: Path, target: Path) -> Path:
+    """Unpack and verify. A bad archive leaves the cache, so that the next try fetches it anew."""
+    try:
+        root = unpack(archive, target)
+        table = root / benchmark.table
+        if not table.is_file() or benchmark.table_md5 not in (None, pooch.file_hash(table, "md5")):
+            raise UsageError(f"its {benchmark.table} is missing or has the wrong checksum.")
+    except UsageError as error:
+        archive.unlink()
+        raise EscError(f"The download from {benchmark.url} is not sound: {error} Try again.") from None
+    return root
+
+
+def unpack(archive: Path, target: Path) -> Path:
+    """Unpack a zip or tar, only ever inside `target`. Returns the folder that holds its contents."""
+    allowed = max(2**30, MAX_EXPANSION * archive.stat().st_size)
+    free, size, members = shutil.disk_usage(target).free, 0, 0
+
+    def admit(name: str, member_size: int) -> None:
+        nonlocal size, members
+        size, members = size + member_size, members + 1
+        if not Path(os.path.normpath(target / name)).is_relative_to(os.path.normpath(target)):
+            raise UsageError(f"{archive} holds '{name}', which would land outside its folder.")
+        if size > allowed or members > MAX_MEMBERS:
+            raise UsageError(
+                f"{archive} expands beyond belief. If you trust it, unpack it and give the folder."
+            )
+        if size > free:
+            raise EscError(
+                f"Unpacking {archive} needs more than the {free >> 20:,} MiB free in {target.parent}."
+            )
+
+    def tar_filter(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
+        admit(member.name, member.size)
+        return tarfile.data_filter(member, path)
+
+    try:
+        if zipfile.is_zipfile(archive):
+            with zipfile.ZipFile(archive) as zipped:
+                for info in zipped.infolist():
+                    admit(info.filename, info.file_size)
+                zipped.extractall(target)
+        else:
+            with tarfile.open(archive) as tar:
+                tar.extractall(target, filter=tar_filter)
+    except tarfile.FilterError as error:
+        raise UsageError(f"{archive} is unsafe to unpack: {error}.") from None
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
+        raise UsageError(
+            f"{archive} is not a folder, nor a whole zip or tar archive without a password."
+        ) from None
+    inside = [path for path in target.iterdir() if not path.name.startswith((".", "__MACOSX"))]
+    return inside[0] if len(inside) == 1 and inside[0].is_dir() else target

@@ -1,0 +1,109 @@
+"""Folds that do not flatter: whatever belongs together stays together."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from itertools import cycle
+
+import numpy as np
+
+from esc_cli.audio.signature import matches
+from esc_cli.data.ingest import NO_FOLD
+from esc_cli.data.listing import Findings
+from esc_cli.data.store import Segment
+
+DEFAULT_FOLDS = 5
+
+
+def assign_folds(segments: list[Segment], count: int | None, seed: int, findings: Findings) -> None:
+    """Keep given folds and report their leaks, unless another number of folds is asked for."""
+    families = _families(segments, findings)
+    given = sorted({segment.fold for segment in segments} - {NO_FOLD})
+    if given and count in (None, len(given)):
+        spare = cycle(given)
+        for family in families:
+            folds = sorted({segment.fold for segment in family} - {NO_FOLD})
+            if len(folds) > 1:
+                examples = [
+                    next(f"{s.file} (fold {fold})" for s in family if s.fold == fold) for fold in folds
+                ]
+                findings.remark(
+                    "The same source in several given folds, which flatters results", ", ".join(examples)
+                )
+            home = folds[0] if folds else next(spare)
+            for segment in family:
+                segment.fold = home if segment.fold == NO_FOLD else segment.fold
+    else:
+        if given:
+            findings.remark(
+                f"The {len(given)} given folds were replaced by {count} new ones, as --folds asks"
+            )
+        _stratify(families, count or DEFAULT_FOLDS, seed, findings)
+    _report_thin_classes(segments, findings)
+
+
+def _families(segments: list[Segment], findings: Findings) -> list[list[Segment]]:
+    """Sets of segments that are linked by a recording, a group or the same audio."""
+    parents = list(range(len(segments)))
+
+    def root(index: int) -> int:
+        while parents[index] != index:
+            parents[index] = parents[parents[index]]
+            index = parents[index]
+        return index
+
+    signatures = [segment.signature for segment in segments]
+    copy_of = dict(matches(signatures, signatures))
+    first: dict[Hashable, int] = {}
+    for index, segment in enumerate(segments):
+        original = min(first.setdefault(("audio", segment.digest), index), copy_of.get(index, index))
+        recording = first.setdefault(("file", segment.file.partition("#t=")[0]), index)
+        group = first.setdefault(("group", segment.group), index) if segment.group else index
+        if original != index and not segments[original].file.startswith(
+            f"{segment.file.partition('#t=')[0]}#t="
+        ):
+            differ = " (labelled differently)" if segments[original].labels != segment.labels else ""
+            findings.remark("The same audio twice", f"{segments[original].file} and {segment.file}{differ}")
+        for other in (original, recording, group):
+            parents[root(other)] = root(index)
+    families = defaultdict(list)
+    for index, segment in enumerate(segments):
+        families[root(index)].append(segment)
+    return list(families.values())
+
+
+def _stratify(families: list[list[Segment]], wanted: int, seed: int, findings: Findings) -> None:
+    """Deal families out, largest first, each to the fold that has least of its classes."""
+    labelled_families = sum(any(segment.labels for segment in family) for family in families)
+    count = min(wanted, labelled_families)
+    if count < wanted:
+        findings.remark(
+            f"Only {count} fold(s), not {wanted}: there are no more independent recordings or groups"
+            + (". One fold allows no estimate of accuracy; add recordings" if count == 1 else "")
+        )
+    held: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(count))
+    sizes = np.zeros(count)
+    totals = Counter(label for family in families for segment in family for label in segment.labels or [""])
+    shuffled = [families[index] for index in np.random.default_rng(seed).permutation(len(families))]
+    for family in sorted(shuffled, key=lambda family: -sum(bool(segment.labels) for segment in family)):
+        brings = Counter(label for segment in family for label in segment.labels or [""])
+        crowding = sum(held[label] * (number / totals[label] ** 2) for label, number in brings.items())
+        labelled = len(family) - brings[""]
+        # An empty fold fills first; ties go to the smallest fold.
+        fold = int(np.lexsort((sizes, crowding, sizes > 0 if labelled else sizes < 0))[0])
+        sizes[fold] += labelled
+        for label, number in brings.items():
+            held[label][fold] += number
+        for segment in family:
+            segment.fold = fold + 1
+
+
+def _report_thin_classes(segments: list[Segment], findings: Findings) -> None:
+    folds = defaultdict(set)
+    for segment in segments:
+        for label in segment.labels:
+            folds[label].add(segment.fold)
+    count = len(set().union(*folds.values()))
+    for label, present in sorted(folds.items()):
+        if len(present) < count:
+            never = ", so it is never tested by a model that has heard it" if len(present) == 1 else ""
+            findings.remark(f"Too small for {count} folds", f"{label} is in {len(present)}{never}")

@@ -1,0 +1,112 @@
+"""The prepared store: `manifest.json`, and all segments' samples in one memory-mapped `audio.i16`."""
+
+import json
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from esc_cli.audio.samples import Samples, join, resample
+from esc_cli.errors import UsageError, require_known_format
+
+FORMAT = 1
+DATA_FOLDER = Path("data")
+MANIFEST_FILE = "manifest.json"
+AUDIO_FILE = "audio.i16"
+FULL_SCALE = 32767
+
+
+@dataclass(slots=True)
+class Segment:
+    file: str  # with `#t=start,end` where it is part of one
+    labels: list[str]  # none for background
+    group: str
+    fold: int
+    offset: int  # into the audio file, in samples
+    length: int
+    peak: float  # samples are stored with their peak at full scale, so that quiet sound loses nothing
+    digest: str
+    signature: str
+
+
+@dataclass
+class Store:
+    folder: Path
+    name: str
+    sample_rate: int
+    bandwidth_hz: int
+    spectrum: list[float]  # the mean labelled clip's share of energy in equal bands up to half the rate
+    fingerprint: str
+    segments: list[Segment]
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        if not (folder / MANIFEST_FILE).is_file():
+            step = (
+                f"Run: esc prepare {folder}" if folder.exists() else "It does not exist; see `esc prepare`."
+            )
+            raise UsageError(f"{folder} is not prepared data. {step}")
+        try:
+            manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
+            require_known_format(f"The prepared data in {folder}", manifest.pop("format"), FORMAT)
+            store = cls(folder, **{**manifest, "segments": [Segment(**row) for row in manifest["segments"]]})
+            needed = 2 * max(segment.offset + segment.length for segment in store.segments)
+            if (folder / AUDIO_FILE).stat().st_size >= needed:
+                return store
+        except (ValueError, KeyError, TypeError, FileNotFoundError):
+            pass
+        raise UsageError(f"The prepared data in {folder} is damaged. Delete the folder and prepare it again.")
+
+    def manifest(self) -> str:
+        values = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "folder"}
+        return json.dumps({"format": FORMAT, **values}, default=asdict)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return sorted({label for segment in self.segments for label in segment.labels})
+
+    @cached_property
+    def folds(self) -> list[int]:
+        return sorted({segment.fold for segment in self.segments if segment.labels})
+
+    @property
+    def is_multi_label(self) -> bool:
+        return any(len(segment.labels) > 1 for segment in self.segments)
+
+    @property
+    def has_background(self) -> bool:
+        return any(not segment.labels for segment in self.segments)
+
+    def share_above(self, hz: float) -> float:
+        edges = np.linspace(0, self.sample_rate / 2, len(self.spectrum) + 1)
+        return 1 - float(np.interp(hz, edges, np.cumsum([0, *self.spectrum])))
+
+    def samples(self, segment: Segment, rate: int | None = None, bandwidth_hz: int | None = None) -> Samples:
+        stored = self._audio[segment.offset : segment.offset + segment.length]
+        samples = stored * np.float32(segment.peak / FULL_SCALE)
+        if bandwidth_hz is not None and bandwidth_hz >= self.bandwidth_hz:
+            bandwidth_hz = None  # already limited; a second filter would dull the band's edge
+        return join(resample([samples], self.sample_rate, rate or self.sample_rate, bandwidth_hz))
+
+    @cached_property
+    def _audio(self) -> NDArray[np.int16]:
+        return np.asarray(np.memmap(self.folder / AUDIO_FILE, "<i2", mode="r"))
+
+
+def find_store(folder: Path | None) -> Store:
+    """The given prepared set, by path or by name, or else the only one under `data/`."""
+    if folder is not None:
+        by_name = DATA_FOLDER / folder
+        is_name = not (folder / MANIFEST_FILE).is_file() and (by_name / MANIFEST_FILE).is_file()
+        return Store.open(by_name if is_name else folder)
+    found = sorted(path.parent for path in DATA_FOLDER.glob(f"[!.]*/{MANIFEST_FILE}"))
+    if not found:
+        raise UsageError("There is no prepared data here. Run `esc prepare` first, or give --data.")
+    if len(found) > 1:
+        raise UsageError(
+            "Several sets are prepared. Choose one:\n" + "\n".join(f"  --data {path}" for path in found)
+        )
+    return Store.open(found[0])

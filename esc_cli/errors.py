@@ -1,0 +1,24 @@
+"""Errors meant for users: each names its cause and, where there is one, the way out."""
+
+
+class EscError(Exception):
+    """Some input failed."""
+
+    exit_code = 1
+
+
+class UsageError(EscError):
+    """The command or its recipe is wrong, so nothing was done."""
+
+    exit_code = 2
+
+
+class AudioError(EscError):
+    """A sound file cannot be read, or not to its end. The caller names the file."""
+
+
+def require_known_format(what: str, found: int, known: int) -> None:
+    if found > known:
+        raise UsageError(
+            f"{what} has format version {found}, and this esc reads up to version {known}. Upgrade esc."
+        )

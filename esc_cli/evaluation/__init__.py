@@ -1,0 +1,1 @@
+"""Scoring model files on labelled clips: metrics, calibration and the report."""

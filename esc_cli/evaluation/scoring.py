@@ -1,0 +1,106 @@
+"""Model files run over prepared clips, through the scorer that `predict` uses."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from esc_cli.data.store import Segment, Store
+from esc_cli.errors import UsageError
+from esc_cli.evaluation.overlap import already_heard
+from esc_cli.inference.model_file import Heard, ModelInfo, fold_models
+from esc_cli.inference.scorer import Scorer
+from esc_cli.parallel import ordered_map
+from esc_cli.progress import Meter
+from esc_cli.tasks import TASKS, Scores, Task, Truth
+
+
+@dataclass(frozen=True)
+class Scored:
+    info: ModelInfo
+    segments: list[Segment]
+    truth: Truth
+    windows: list[Scores]  # for each segment, [windows, classes]
+    already_heard: int  # segments that the model, or the one it started from, was trained on
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.info.task]
+
+    @cached_property
+    def votes(self) -> Scores:
+        return np.stack([windows.mean(0) for windows in self.windows])
+
+
+def score_folds(run: Path, store: Store, meter: Meter) -> Scored:
+    """Each finished fold's model on the fold that it left out."""
+    models = fold_models(run)
+    if not models:
+        raise UsageError(
+            f"{run} has no finished fold, so none of its own data is fit to test it on. "
+            "Train with `--fold all`, or give new labelled data with --data."
+        )
+    meter.start("Scoring", sum(segment.fold in models for segment in store.segments))
+    segments, windows, heard = [], [], 0
+    for fold, path in models.items():
+        scorer, held_out = Scorer(path, threads=1), [s for s in store.segments if s.fold == fold]
+        segments += held_out
+        windows += _score(scorer, store, held_out, meter)
+        heard += len(already_heard(held_out, Heard.from_metadata(scorer.metadata).inherited))
+    return Scored(
+        scorer.info,
+        segments,
+        _truth(segments, {c: i for i, c in enumerate(store.classes)}, scorer.info),
+        windows,
+        heard,
+    )
+
+
+def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
+    """One model on the clips of another set whose classes it knows, matched by name."""
+    scorer = Scorer(model, threads=1)
+    known = {_plain(name): index for index, name in enumerate(scorer.info.classes)}
+    exact = {name: index for index, name in enumerate(scorer.info.classes)}
+    columns = {name: exact.get(name, known[_plain(name)]) for name in store.classes if _plain(name) in known}
+    if not columns:
+        raise UsageError(
+            f"{store.folder} and the model share no class name. The data has {', '.join(store.classes[:8])}; "
+            f"the model has {', '.join(scorer.info.classes[:8])}."
+        )
+    if unknown := [name for name in store.classes if name not in columns]:
+        meter.say(f"Left out, as the model has no such class: {', '.join(unknown)}.")
+    segments = [s for s in store.segments if not s.labels or any(label in columns for label in s.labels)]
+    meter.start("Scoring", len(segments))
+    heard = Heard.from_metadata(scorer.metadata)
+    overlap = len(already_heard(segments, heard.own + heard.inherited))
+    return Scored(
+        scorer.info,
+        segments,
+        _truth(segments, columns, scorer.info),
+        _score(scorer, store, segments, meter),
+        overlap,
+    )
+
+
+def _score(scorer: Scorer, store: Store, segments: list[Segment], meter: Meter) -> list[Scores]:
+    def score(segment: Segment) -> Scores:
+        samples = store.samples(segment, scorer.info.sample_rate, scorer.info.bandwidth_hz)
+        return np.stack([window.probabilities for window in scorer.score_clip(samples)])
+
+    scores = []
+    for windows in ordered_map(score, segments):
+        scores.append(windows)
+        meter.advance()
+    return scores
+
+
+def _truth(segments: list[Segment], columns: dict[str, int], info: ModelInfo) -> Truth:
+    truth = np.zeros((len(segments), len(info.classes)), bool)
+    for row, segment in zip(truth, segments, strict=True):
+        row[[columns[label] for label in segment.labels if label in columns]] = True
+    return truth
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())

@@ -1,0 +1,73 @@
+"""From scored windows to a timeline of events."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from esc_cli.audio.samples import Samples
+from esc_cli.inference.model_file import ModelInfo
+from esc_cli.inference.scorer import Window
+from esc_cli.tasks import Scores
+
+SILENCE_PEAK = 1e-4  # -80 dBFS: three steps of 16-bit audio
+
+_ENVELOPE_FRAMES = 128
+_STANDS_OUT = 10.0  # times the window's quiet level, in power
+
+
+@dataclass(frozen=True, order=True)
+class Event:
+    start: float  # seconds, to the millisecond
+    end: float
+    label: str
+    probability: float  # the highest among its windows
+
+
+def find_events(
+    windows: Iterable[Window], info: ModelInfo, thresholds: Scores, merge_gap: float
+) -> Iterator[Event]:
+    """Yield each event as soon as no later window can extend it; so not always in order of start."""
+    gap = merge_gap * info.sample_rate
+    growing: dict[int, tuple[int, int, float]] = {}
+
+    def finish(index: int) -> Event:
+        start, end, probability = growing.pop(index)
+        seconds = (round(at / info.sample_rate, 3) for at in (start, end))
+        return Event(next(seconds), next(seconds), info.classes[index], round(probability, 4))
+
+    for window in windows:
+        yield from sorted(
+            finish(index) for index, (_, end, _) in list(growing.items()) if window.start - end > gap
+        )
+        present = np.flatnonzero(window.probabilities >= thresholds).tolist()
+        if not present or np.abs(window.samples).max(initial=0) < SILENCE_PEAK:
+            continue
+        start, end = (window.start + at for at in _active_span(window.samples))
+        for index in present:
+            if index in growing and start - growing[index][1] > gap:
+                yield finish(index)
+            first, last, best = growing.get(index, (start, end, 0.0))
+            growing[index] = (
+                min(first, start),
+                max(last, end),
+                max(best, float(window.probabilities[index])),
+            )
+    yield from sorted(finish(index) for index in list(growing))
+
+
+def _active_span(samples: Samples) -> tuple[int, int]:
+    """Where a window's sound stands out from its quiet parts, or all of it. This times events finer than windows."""
+    frame = len(samples) // _ENVELOPE_FRAMES
+    if frame < 2:
+        return 0, len(samples)
+    # The first difference plays down rumble, which would hide what happens above it.
+    frames = np.diff(samples, prepend=samples[:1])[: frame * _ENVELOPE_FRAMES].reshape(-1, frame)
+    power = np.einsum("ij,ij->i", frames, frames)
+    quiet, peak = np.sort(power)[[_ENVELOPE_FRAMES // 10, -1]].tolist()
+    if peak <= _STANDS_OUT * quiet:
+        return 0, len(samples)
+    active = np.flatnonzero(power >= max((quiet * peak) ** 0.5, peak * 1e-3))
+    return int(active[0]) * frame, len(samples) if active[-1] == _ENVELOPE_FRAMES - 1 else (
+        int(active[-1]) + 1
+    ) * frame

@@ -1,0 +1,89 @@
+"""The model file: one ONNX graph, with everything else that it needs in its metadata."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+from esc_cli.audio.windows import Fill
+from esc_cli.errors import UsageError, require_known_format
+
+FORMAT = 1
+MODEL_FILE = "model.onnx"
+FINAL = "final"
+BUNDLED_NAME = "bundled"
+BUNDLED = Path(__file__).parent.parent / "bundled" / MODEL_FILE
+
+# Metadata keys. Predicting parses only the first.
+INFO_KEY, RECIPE_KEY, HEARD_KEY = "esc.info", "esc.recipe", "esc.heard"
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    classes: list[str]
+    task: str
+    sample_rate: int
+    bandwidth_hz: int
+    window: int  # samples
+    windows: int  # that vote on a clip
+    fill: Fill
+    parameters: int
+    shortest_seconds: float  # shorter sound gets no label
+    thresholds: list[float]  # per class
+    calibrated: bool = False
+    sharpness: float = 1.0  # the inverse temperature, already applied in the graph
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)})
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str], path: Path) -> Self:
+        try:
+            values = json.loads(metadata[INFO_KEY])
+            require_known_format(f"The model {path}", values.pop("format"), FORMAT)
+            return cls(**values)
+        except (KeyError, ValueError, TypeError):
+            raise UsageError(f"{path} is an ONNX file, but not one that esc wrote.") from None
+
+
+@dataclass(frozen=True)
+class Heard:
+    """What a model was trained on, as audio signatures and public source ids; never file names."""
+
+    own: list[str]
+    inherited: list[str]  # by the models that it started from
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str]) -> Self:
+        return cls(**json.loads(metadata[HEARD_KEY]))
+
+
+def fold_folder(run: Path, fold: int | None) -> Path:
+    return run / (FINAL if fold is None else f"fold{fold}")
+
+
+def fold_models(run: Path) -> dict[int, Path]:
+    numbers = (path.parent.name.removeprefix("fold") for path in run.glob(f"fold*/{MODEL_FILE}"))
+    return {
+        fold: fold_folder(run, fold) / MODEL_FILE for fold in sorted(int(n) for n in numbers if n.isdecimal())
+    }
+
+
+def locate_model(model: str | Path | None) -> Path:
+    """A model file; or a run's final model, else its first fold's; or the bundled model."""
+    path = BUNDLED if model in (None, BUNDLED_NAME) else Path(model or "")
+    for candidate in (
+        path,
+        path / MODEL_FILE,
+        fold_folder(path, None) / MODEL_FILE,
+        *fold_models(path).values(),
+    ):
+        if candidate.is_file():
+            return candidate
+    if path.is_dir():
+        raise UsageError(
+            f"{path} holds no finished model. If it is a run, repeat its `esc train` to finish it."
+        )
+    raise UsageError(f"There is no model file or run at {path}.")

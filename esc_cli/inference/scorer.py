@@ -1,0 +1,72 @@
+"""The one window scorer, behind both `evaluate` and `predict`."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from esc_cli.audio.samples import Samples, sounding_span
+from esc_cli.audio.windows import clip_starts, slide, window_at
+from esc_cli.errors import UsageError
+from esc_cli.inference.model_file import ModelInfo
+from esc_cli.parallel import core_count
+from esc_cli.tasks import Scores
+
+INPUT, PROBABILITIES, EMBEDDING = "waveform", "probabilities", "embedding"
+
+
+@dataclass(frozen=True)
+class Window:
+    start: int  # in the file, in samples at the model's rate
+    samples: Samples  # the file's own, without fill
+    probabilities: Scores
+
+
+class Scorer:
+    """Takes samples at the model's rate and within its band. May be shared between threads."""
+
+    def __init__(self, path: Path, threads: int | None = None) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads or core_count()
+        options.log_severity_level = 4
+        options.add_session_config_entry("session.set_denormal_as_zero", "1")
+        try:
+            # From bytes, so that a graph cannot name other files to read.
+            self._session = onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
+        except OSError:
+            raise
+        except Exception:  # onnxruntime's errors share no narrower base
+            raise UsageError(
+                f"{path} is not a model file, or it is damaged. If it is part of a run, delete it and "
+                "repeat that `esc train`, which writes it again from the checkpoint."
+            ) from None
+        self.path = path
+        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        self.info = ModelInfo.from_metadata(self.metadata, path)
+
+    def run(self, windows: Samples, output: str = PROBABILITIES) -> Scores:
+        """[windows, samples] to a row for each. One at a time stays in cache, and suits folded kernels."""
+        return np.concatenate([self._session.run([output], {INPUT: window[None]})[0] for window in windows])
+
+    def clip_windows(self, samples: Samples) -> tuple[list[int], Samples]:
+        """The windows that vote on a clip, after trimming, and where each starts in the untrimmed clip."""
+        span, info = sounding_span(samples), self.info
+        starts = clip_starts(span.stop - span.start, info.window, info.windows, info.fill)
+        windows = np.stack([window_at(samples[span], start, info.window, info.fill) for start in starts])
+        return [span.start + start for start in starts], windows
+
+    def score_clip(self, samples: Samples) -> list[Window]:
+        starts, windows = self.clip_windows(samples)
+        return [
+            Window(max(start, 0), samples[max(start, 0) : start + self.info.window], probabilities)
+            for start, probabilities in zip(starts, self.run(windows), strict=True)
+        ]
+
+    def score_stream(self, blocks: Iterable[Samples], hop: int) -> Iterator[Window]:
+        for starts, pieces in slide(blocks, self.info.window, hop):
+            windows = pieces
+            if pieces.shape[1] < self.info.window:
+                windows = window_at(pieces[0], 0, self.info.window, self.info.fill)[None]
+            yield from map(Window, starts, pieces, self.run(windows))

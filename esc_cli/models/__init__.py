@@ -1,0 +1,1 @@
+"""The networks: a fixed front end, then a learned body."""

@@ -1,0 +1,33 @@
+"""What every learned body shares."""
+
+from torch import Tensor, nn
+
+_FLOOR = 1e-7  # 70 dB below the window's loudest frame
+
+
+class Body(nn.Module):
+    """Features [clips, frames, bands] to an embedding, and that to a logit for each output."""
+
+    def __init__(self, embedding: int, outputs: int) -> None:
+        super().__init__()
+        self.classifier = nn.Linear(embedding, outputs)
+        nn.init.kaiming_normal_(self.classifier.weight, nonlinearity="linear")
+        nn.init.zeros_(self.classifier.bias)
+
+    def embed(self, features: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, features: Tensor) -> Tensor:
+        logits: Tensor = self.classifier(self.embed(features))
+        return logits
+
+
+def loudest_frame(power: Tensor) -> Tensor:
+    """[clips, frames, bands] to [clips, 1, 1], never zero."""
+    return power.sum(2, keepdim=True).amax(1, keepdim=True).clamp(min=1e-20)
+
+
+def log_level(power: Tensor) -> Tensor:
+    """Mel power to an image [clips, 1, bands, frames] of about unit size, whatever the recording's level."""
+    levels = ((power / loudest_frame(power) + _FLOOR).log() + 9) / 4
+    return levels.mT.contiguous()[..., None].permute(0, 3, 1, 2)

@@ -1,0 +1,126 @@
+"""The convolutional body: PTFMSAN, CNN8 and the log-mel networks are all this one network.
+
+    stem     learned from the waveform (TFC), or a strided convolution over log-mel
+    blocks   a first layer (PTFMSA, another dynamic layer, or a 3×3), a 3×3 and a 2×2 pool
+    tail     ACDNet's, or an embedding over all bands, pooled over time
+
+Maps are [clips, channels, bands, frames], channels last in memory. Pooling comes before ReLU, with
+which it commutes, so that ReLU sees a quarter of the values.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from esc_cli.models.body import Body, log_level
+from esc_cli.models.dynamic import GatedLinearUnit, dynamic_layer
+from esc_cli.recipe import schema
+
+TFC_BANDS = 64
+
+
+def _conv(
+    inputs: int, outputs: int, size: tuple[int, int] = (3, 3), stride: int = 1, pad: int = 1
+) -> nn.Conv2d:
+    conv = nn.Conv2d(inputs, outputs, size, stride, pad, bias=False)
+    nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
+    return conv
+
+
+def _norm_relu(channels: int, pool: tuple[int, int] | None = None) -> nn.Sequential:
+    return nn.Sequential(
+        nn.BatchNorm2d(channels), *([nn.MaxPool2d(pool)] if pool else []), nn.ReLU(inplace=True)
+    )
+
+
+class TimeFrequencyConversion(nn.Module):
+    """TFC: two 1-D convolutions whose 64 channels, pooled to 10 ms, become the frequency axis."""
+
+    def __init__(self, width: int, sample_rate: int) -> None:
+        super().__init__()
+        self.filters = nn.Sequential(
+            _conv(1, 8, (1, 9), stride=2, pad=0),
+            _norm_relu(8),
+            _conv(8, TFC_BANDS, (1, 5), stride=2, pad=0),
+            _norm_relu(TFC_BANDS, pool=(1, sample_rate // 400)),
+        )
+        self.image = nn.Sequential(_conv(1, width), _norm_relu(width, pool=(2, 2)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        bands = self.filters(features[:, None].permute(0, 3, 1, 2))
+        maps: Tensor = self.image(bands.transpose(1, 2).contiguous())
+        return maps
+
+
+class MelStem(nn.Module):
+    def __init__(self, width: int, bands: int) -> None:
+        super().__init__()
+        self.conv = _conv(1, width, (5, 5), stride=2, pad=2)
+        # A sound shifted in frequency is another sound, so each band is told where it lies.
+        self.position = nn.Parameter(torch.zeros(width, (bands + 1) // 2, 1))
+        self.norm = _norm_relu(width)
+
+    def forward(self, features: Tensor) -> Tensor:
+        maps = self.conv(log_level(features))
+        normed: Tensor = self.norm(maps + self.position.to(maps.dtype))
+        return normed
+
+
+class Block(nn.Module):
+    """The paper's HLFE block or, as `residual`, one that pools first and so costs far less."""
+
+    def __init__(
+        self, inputs: int, outputs: int, config: schema.Model, dynamic: bool, pool: tuple[int, int]
+    ) -> None:
+        super().__init__()
+        self.residual = config.block == "residual"
+        self.first = dynamic_layer(inputs, outputs, config.dynamic) if dynamic else _conv(inputs, outputs)
+        gated = dynamic and config.dynamic.activation == "glu"
+        self.activate = nn.Sequential(
+            nn.MaxPool2d(pool) if self.residual else nn.Identity(),
+            nn.BatchNorm2d(outputs),
+            GatedLinearUnit(outputs) if gated else nn.ReLU(inplace=True),
+        )
+        self.second = nn.Sequential(
+            _conv(outputs, outputs), _norm_relu(outputs, None if self.residual else pool)
+        )
+
+    def forward(self, maps: Tensor) -> Tensor:
+        maps = self.activate(self.first(maps))
+        out: Tensor = self.second(maps)
+        return maps + out if self.residual else out
+
+
+class ConvNet(Body):
+    def __init__(self, recipe: schema.TrainRecipe, sample_rate: int, outputs: int) -> None:
+        config, is_mel = recipe.model, recipe.frontend.kind == "mel"
+        super().__init__(config.embedding or outputs, outputs)
+        self.stem = (
+            MelStem(config.stem, recipe.frontend.bands)
+            if is_mel
+            else TimeFrequencyConversion(config.stem, sample_rate)
+        )
+        bands = ((recipe.frontend.bands if is_mel else TFC_BANDS) + 1) // 2
+        widths = (config.stem, *config.widths)
+        self.blocks = nn.Sequential()
+        for number in range(1, len(widths)):
+            pool = (min(2, bands), 2)
+            self.blocks.append(
+                Block(*widths[number - 1 : number + 1], config, number in config.dynamic_blocks, pool)
+            )
+            bands //= pool[0]
+        self.pools_peak = config.embedding is not None
+        dropout = nn.Dropout(config.dropout)
+        if config.embedding:
+            self.tail = nn.Sequential(
+                _conv(widths[-1], config.embedding, (bands, 1), pad=0), _norm_relu(config.embedding)
+            )
+            self.dropout: nn.Module = dropout
+        else:
+            self.tail = nn.Sequential(dropout, _conv(widths[-1], outputs, (1, 1), pad=0), _norm_relu(outputs))
+            self.dropout = nn.Identity()
+
+    def embed(self, features: Tensor) -> Tensor:
+        maps = self.tail(self.blocks(self.stem(features)))
+        mean = maps.mean((2, 3))
+        embedding: Tensor = self.dropout(mean + maps.amax((2, 3)) if self.pools_peak else mean)
+        return embedding

@@ -1,0 +1,122 @@
+"""PTFMSA and the paper's other dynamic layers, in folded form.
+
+Eq. 6, 12 and 13 are linear in the kernels. So instead of convolving with every basis kernel of both
+branches and summing the maps, each scale sums the kernels, weighted by attention and α, into one kernel per
+clip and convolves once. `tests/literal.py` holds the equations as written; outputs and gradients agree.
+
+Maps are [clips, channels, bands, frames].
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from esc_cli.models.attention import ATTENTIONS
+from esc_cli.models.per_clip import convolve_per_clip
+from esc_cli.recipe.schema import Dynamic
+
+BANDS, FRAMES = 2, 3
+AXES = {
+    "frequency": (BANDS,),
+    "time": (FRAMES,),
+    "parallel": (BANDS, FRAMES),
+    "frequency_then_time": (BANDS, FRAMES),
+    "time_then_frequency": (FRAMES, BANDS),
+}
+
+
+def _he_normal(*shape: int, fan_in: int) -> nn.Parameter:
+    return nn.Parameter(torch.randn(shape) * (2 / fan_in) ** 0.5)
+
+
+class DynamicConv(nn.Module):
+    """One FMSA or TMSA or, given both axes, the α-weighted sum of both and a 1×1 branch (Eq. 13)."""
+
+    def __init__(self, inputs: int, outputs: int, axes: tuple[int, ...], config: Dynamic) -> None:
+        super().__init__()
+        self.axes, self.folds = axes, config.attention != "per_position"
+        sizes, width = ((3, 5, 7), outputs // 4) if config.multi_scale else ((3,), outputs)
+        attention = ATTENTIONS[config.attention]
+        self.attentions = nn.ModuleList(
+            attention(inputs, size, config.kernels) for size in sizes for _ in axes
+        )
+        # Per scale: [branches × kernels × width, size, size, inputs], the order that convolutions read fastest.
+        self.bases = nn.ParameterList(
+            _he_normal(len(axes) * config.kernels * width, size, size, inputs, fan_in=inputs * size**2)
+            for size in sizes
+        )
+        # The smallest scale is a plain 1×1 in each branch.
+        self.points = _he_normal(len(axes) * width, inputs, fan_in=inputs) if config.multi_scale else None
+        self.shortcut = _he_normal(outputs, inputs, fan_in=inputs) if len(axes) == 2 else None
+        self.alpha_logits = nn.Parameter(torch.zeros(3)) if len(axes) == 2 and config.learn_alpha else None
+
+    def alpha(self) -> Tensor:
+        if self.alpha_logits is not None:
+            return self.alpha_logits.softmax(0)  # Eq. 14
+        ones: Tensor = self.bases[0].new_ones(3)
+        return ones / 3 if self.shortcut is not None else ones
+
+    def forward(self, maps: Tensor) -> Tensor:
+        alpha, branches = self.alpha(), len(self.axes)
+        profiles = [maps.mean(BANDS + FRAMES - axis) for axis in self.axes]  # Eq. 1, 7
+        weights = [
+            attention(profiles[index % branches]) * alpha[index % branches]
+            for index, attention in enumerate(self.attentions)
+        ]
+        by_scale = [weights[first : first + branches] for first in range(0, len(weights), branches)]
+        points = None
+        if self.points is not None:
+            points = (self.points.unflatten(0, (branches, -1)) * alpha[:branches, None, None]).sum(0)
+        if self.folds:
+            kernels = [_blend(torch.cat(w, 1), basis) for w, basis in zip(by_scale, self.bases, strict=True)]
+            if points is not None:
+                kernels.insert(
+                    0, points.to(kernels[0].dtype)[None, :, None, None].expand(len(maps), -1, -1, -1, -1)
+                )
+            out = convolve_per_clip(maps, kernels)
+        else:
+            scales = [
+                self._per_position(maps, w, basis) for w, basis in zip(by_scale, self.bases, strict=True)
+            ]
+            out = torch.cat(scales if points is None else [_pointwise(maps, points), *scales], 1)
+        return out if self.shortcut is None else out + _pointwise(maps, self.shortcut * alpha[2])
+
+    def _per_position(self, maps: Tensor, weights: list[Tensor], basis: Tensor) -> Tensor:
+        """Weights that vary along an axis cannot fold into a kernel, so this sums maps."""
+        every = functional.conv2d(maps, basis.permute(0, 3, 1, 2), padding=basis.shape[1] // 2)
+        grids = [
+            weight.unsqueeze(BANDS + FRAMES - axis).expand(-1, -1, *maps.shape[2:])
+            for weight, axis in zip(weights, self.axes, strict=True)
+        ]
+        grid = torch.cat(grids, 1).permute(0, 2, 3, 1)[..., None].to(every.dtype)
+        return (every.permute(0, 2, 3, 1).unflatten(3, (grid.shape[3], -1)) * grid).sum(3).permute(0, 3, 1, 2)
+
+
+def _blend(weights: Tensor, basis: Tensor) -> Tensor:
+    """Eq. 6 and 12 on kernels instead of maps: gives [clips, width, size, size, inputs]."""
+    return (weights @ basis.reshape(weights.shape[1], -1)).view(len(weights), -1, *basis.shape[1:])
+
+
+def _pointwise(maps: Tensor, weight: Tensor) -> Tensor:
+    return functional.conv2d(maps, weight[..., None, None])
+
+
+def dynamic_layer(inputs: int, outputs: int, config: Dynamic) -> nn.Module:
+    axes = AXES[config.branches]
+    if "then" not in config.branches:
+        return DynamicConv(inputs, outputs, axes, config)
+    return nn.Sequential(
+        DynamicConv(inputs, outputs, axes[:1], config), DynamicConv(outputs, outputs, axes[1:], config)
+    )
+
+
+class GatedLinearUnit(nn.Module):
+    """(Wx + b) · sigmoid(x), which keeps the number of channels."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.linear = nn.Conv2d(channels, channels, 1)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        gated: Tensor = self.linear(maps) * maps.sigmoid()
+        return gated

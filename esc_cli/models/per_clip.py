@@ -1,0 +1,37 @@
+"""Convolution in which every clip has kernels of its own."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_VECTOR_CHANNELS = 16  # floats in an AVX-512 register
+_LARGE_MAP = 1024  # positions
+
+
+def convolve_per_clip(maps: Tensor, kernels: list[Tensor]) -> Tensor:
+    """Apply each [clips, outputs, size, size, inputs] to [clips, inputs, bands, frames]; join by channel."""
+    if kernels[0].shape[1] < _VECTOR_CHANNELS and len(kernels) % 2 == 0:
+        # So few outputs half fill a vector: two scales padded to one size cost no more than the larger alone.
+        kernels = [_joined(small, large) for small, large in zip(kernels[::2], kernels[1::2], strict=True)]
+    clips, channels, bands, frames = maps.shape
+    if clips == 1 or (maps.is_cpu and bands * frames >= _LARGE_MAP):
+        # One clip's map stays in cache, which is worth more than the calls cost.
+        singles = maps.split(1)
+        scales = [
+            torch.cat([_convolve(*pair) for pair in zip(singles, scale, strict=True)]) for scale in kernels
+        ]
+        return torch.cat(scales, 1)
+    # Clips become the groups of one convolution. Channels stay innermost throughout.
+    grouped = maps.permute(2, 3, 0, 1).reshape(1, bands, frames, clips * channels).permute(0, 3, 1, 2)
+    scales = [_convolve(grouped, scale.flatten(0, 1), groups=clips) for scale in kernels]
+    by_clip = [scale.permute(0, 2, 3, 1).reshape(bands, frames, clips, -1) for scale in scales]
+    return torch.cat(by_clip, 3).permute(2, 0, 1, 3).contiguous().permute(0, 3, 1, 2)
+
+
+def _convolve(maps: Tensor, kernel: Tensor, groups: int = 1) -> Tensor:
+    return functional.conv2d(maps, kernel.permute(0, 3, 1, 2), padding=kernel.shape[1] // 2, groups=groups)
+
+
+def _joined(small: Tensor, large: Tensor) -> Tensor:
+    margin = (large.shape[2] - small.shape[2]) // 2
+    return torch.cat([functional.pad(small, (0, 0, margin, margin, margin, margin)), large], 1)

@@ -1,0 +1,1 @@
+"""Recipes: the YAML files that say exactly what a command does."""

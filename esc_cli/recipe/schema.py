@@ -1,0 +1,179 @@
+"""Every recipe key, with its type, range and default. The defaults of training are PTFMSAN's."""
+
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+
+FORMAT = 1
+
+
+def _not_yes_or_no(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number, not yes or no")
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(_not_yes_or_no)]
+Number = Annotated[float, BeforeValidator(_not_yes_or_no)]
+Count = Annotated[Whole, Field(ge=1, le=10**8)]
+Width = Annotated[Whole, Field(ge=4, le=4096)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Amount = Annotated[Number, Field(ge=0)]
+Factor = Annotated[Number, Field(ge=1, le=4)]
+Rate = Annotated[Whole, Field(ge=1000, le=1_536_000)]
+Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, populate_by_name=True, coerce_numbers_to_str=True
+    )
+
+
+class Audio(Section):
+    sample_rate: Rate | Literal["auto"] = 20_000
+    window: Annotated[Whole, Field(ge=256, le=2**22)] = 30_225  # samples that a prediction hears at once
+    windows: Annotated[Whole, Field(ge=2, le=100)] = 10  # that vote on a clip
+    fill: Literal["zeros", "loop"] = "zeros"  # what surrounds a clip
+
+
+class Frontend(Section):
+    kind: Literal["waveform", "mel"] = "waveform"
+    bands: Annotated[Whole, Field(ge=8, le=256)] = 64
+    frame: Annotated[Whole, Field(ge=32, le=4096)] = 640  # samples
+    hop: Annotated[Whole, Field(ge=8, le=4096)] = 320
+
+
+class Dynamic(Section):
+    """The first layer of a dynamic block. The defaults make PTFMSA."""
+
+    attention: Literal["classic", "per_position", "improved"] = "improved"
+    branches: Literal["frequency", "time", "frequency_then_time", "time_then_frequency", "parallel"] = (
+        "parallel"
+    )
+    multi_scale: bool = True
+    kernels: Annotated[Whole, Field(ge=1, le=32)] = 4
+    activation: Literal["glu", "relu"] = "glu"
+    learn_alpha: bool = True
+
+
+class Model(Section):
+    backbone: Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")] | None = None  # a timm name
+    stem: Width = 32
+    widths: Annotated[tuple[Width, ...], Field(min_length=1, max_length=8)] = (32, 64, 80, 128)
+    block: Literal["plain", "residual"] = "plain"
+    dynamic_blocks: tuple[Count, ...] = (1, 2, 3, 4)
+    dynamic: Dynamic = Dynamic()
+    embedding: Width | None = None  # none: ACDNet's tail
+    dropout: Annotated[Number, Field(ge=0, lt=1)] = 0.2
+
+    @model_validator(mode="after")
+    def _blocks_fit(self) -> Self:
+        for block in self.dynamic_blocks:
+            if block > len(self.widths):
+                raise ValueError(f"dynamic_blocks names block {block}, but widths has {len(self.widths)}")
+            if self.dynamic.multi_scale and self.widths[block - 1] % 4:
+                raise ValueError(f"block {block} has four scales, so its width must be a multiple of 4")
+        return self
+
+
+class Augment(Section):
+    crop: Annotated[Whole, Field(ge=256, le=2**22)] | None = None  # samples; none: audio.window
+    mix: Share = 1.0
+    stretch: Factor = 1.25
+    gain_db: Amount = 6.0
+    warp: Factor = 1.0
+    equaliser_db: Amount = 0.0
+    reverb: Share = 0.0
+    noise: Share = 0.0
+    lowpass: Share = 0.0
+    contrast: Annotated[Number, Field(ge=0, lt=1)] = 0.0
+    mask: Share = 0.0
+    steady_negatives: bool = False
+
+
+class Train(Section):
+    epochs: Count = 2000
+    examples_per_epoch: Count | Literal["auto"] = 2000
+    batch_size: Annotated[Whole, Field(ge=2, le=65_536)] = 64
+    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
+    learning_rate: Annotated[Number, Field(gt=0)] = 0.1
+    muon_rate: Annotated[Number, Field(gt=0)] = 0.02
+    weight_decay: Amount = 5e-4
+    schedule: Literal["steps", "linear"] = "steps"
+    warmup: Annotated[Number, Field(ge=0, lt=1)] = 0.005
+    background_share: Annotated[Number, Field(gt=0, lt=1)] = 0.1
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    final_model: bool = True
+    labelled_share: Annotated[Number, Field(gt=0, le=1)] = 0.9
+
+
+class Recipe(Section):
+    """What all commands' recipes share."""
+
+    COMMAND: ClassVar[str]
+    # Where things lie and which part to do now do not change a result, so two recipes may differ in them.
+    INCIDENTAL: ClassVar[set[str]] = {"description", "provenance"}
+
+    description: str = ""
+    seed: Seed = 0
+    provenance: dict[str, JsonValue] = {}
+
+
+class PrepareRecipe(Recipe):
+    COMMAND = "prepare"
+
+    source: str = "esc50"
+    labels: Path | None = None
+    label_column: str | None = None
+    label_separator: Annotated[str, Field(min_length=1)] | None = None
+    background: Path | None = None
+    unannotated: Literal["background", "ignore"] = "background"
+    group_by: str | None = None
+    sample_rate: Rate | None = None
+    folds: Annotated[Whole, Field(ge=2, le=100)] | None = None
+
+
+class TrainRecipe(Recipe):
+    COMMAND = "train"
+    INCIDENTAL = Recipe.INCIDENTAL | {"name", "data", "fold", "start_from"}
+
+    name: str = "custom"
+    data: Path | None = None
+    fold: Annotated[Whole, Field(ge=0)] | Literal["all", "none"] = "all"
+    start_from: str | None = Field(None, alias="from")
+    audio: Audio = Audio()
+    frontend: Frontend = Frontend()
+    model: Model = Model()
+    augment: Augment = Augment()
+    train: Train = Train()
+
+    @property
+    def crop(self) -> int:
+        return min(self.augment.crop or self.audio.window, self.audio.window)
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.start_from:
+            return self  # the starting model brings its own front end
+        needs = self.mel_only_keys()
+        if self.frontend.kind != "mel" and needs:
+            raise ValueError(f"{', '.join(needs)}: only for frontend.kind mel")
+        if self.frontend.kind == "mel" and self.crop < self.frontend.frame:
+            raise ValueError("audio.window and augment.crop must hold at least one frontend.frame")
+        return self
+
+    def mel_only_keys(self) -> list[str]:
+        keys = ["model.backbone"] if self.model.backbone else []
+        for key in ("warp", "equaliser_db", "reverb", "noise", "lowpass", "contrast", "mask"):
+            if getattr(self.augment, key) != getattr(Augment(), key):
+                keys.append(f"augment.{key}")
+        return keys
+
+
+class EvaluateRecipe(Recipe):
+    COMMAND = "evaluate"
+
+    run: Path
+    data: Path | None = None

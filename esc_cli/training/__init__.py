@@ -1,0 +1,1 @@
+"""Cross-validation: features, batches, the one training loop, and export."""

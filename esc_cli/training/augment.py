@@ -1,0 +1,65 @@
+"""Other microphones, rooms and codecs, as arithmetic on mel power [clips, frames, bands]."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from esc_cli.models.body import loudest_frame
+from esc_cli.recipe.schema import Augment
+
+_EQUALISER_KNOTS = 5
+_REVERB_SECONDS = (0.1, 1.0)  # to decay by 60 dB
+_REVERB_DB = (-17, 3)  # the tail against the direct sound
+_LOWPASS_FROM = 0.7  # of the bands: about 3.4 kHz of 8
+
+
+def uniform(like: Tensor, low: float, high: float) -> Tensor:
+    """A random value for each clip, as [clips, 1, 1]."""
+    return like.new_empty(len(like), 1, 1).uniform_(low, high)
+
+
+def chosen(like: Tensor, share: float) -> Tensor:
+    return uniform(like, 0, 1) < share
+
+
+def recolour(power: Tensor, config: Augment) -> Tensor:
+    """Stretch the frequency axis and apply a smooth random equaliser, as one matrix per clip."""
+    bands = torch.arange(power.shape[2], device=power.device)
+    sources = (bands * config.warp ** uniform(power, -1, 1)).clamp(max=len(bands) - 1)
+    knots = torch.randn(len(power), 1, _EQUALISER_KNOTS, device=power.device) * config.equaliser_db
+    gains = 10 ** (functional.interpolate(knots, len(bands), mode="linear", align_corners=True) / 10)
+    return power @ ((1 - (bands[:, None] - sources).abs()).clamp(min=0) * gains)
+
+
+def reverberate(power: Tensor, share: float, frame_seconds: float) -> Tensor:
+    times = torch.arange(power.shape[1], device=power.device) * frame_seconds
+    delays = times[:, None] - times
+    # The floor keeps the tail clear of denormal numbers, which are very slow.
+    tails = (-13.8 * delays.abs() / uniform(power, *_REVERB_SECONDS)).clamp(min=-28).exp() * (delays > 0)
+    level = 10 ** (uniform(power, *_REVERB_DB) / 10) * chosen(power, share)
+    return power + tails @ power * (level / tails[:, :, :1].sum(1, keepdim=True))
+
+
+def lowpass(power: Tensor, share: float) -> Tensor:
+    """Lose the top bands, as a codec or a low sample rate does."""
+    position = torch.linspace(0, 1, power.shape[2], device=power.device)
+    lost = ((position - uniform(power, _LOWPASS_FROM, 1)) * 20).clamp(0, 1) * chosen(power, share)
+    return power * 10 ** (-6 * lost)
+
+
+def mask(power: Tensor, widest: float) -> Tensor:
+    """Flatten a random stretch of frames, and one of bands, to the clip's mean level."""
+
+    def stretch(size: int) -> Tensor:
+        width = uniform(power, 0, widest)
+        start = uniform(power, 0, 1) * (1 - width)
+        position = torch.arange(size, device=power.device) / size
+        return (position >= start) & (position < start + width)
+
+    mean = (power + loudest_frame(power) * 1e-7).log().mean((1, 2), keepdim=True).exp()
+    return torch.where(stretch(power.shape[1]).mT | stretch(power.shape[2]), mean, power)
+
+
+def vary_contrast(power: Tensor, spread: float) -> Tensor:
+    """Compress or expand the dynamic range, as automatic gain control and mastering do."""
+    return (power / loudest_frame(power)).clamp(min=1e-12) ** uniform(power, 1 - spread, 1 + spread)

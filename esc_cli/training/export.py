@@ -1,0 +1,126 @@
+"""Writing a trained body, joined to its front end, as one ONNX file."""
+
+import json
+import logging
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from esc_cli.errors import EscError
+from esc_cli.files import atomic
+from esc_cli.inference.model_file import HEARD_KEY, INFO_KEY, RECIPE_KEY, Heard, ModelInfo
+from esc_cli.inference.scorer import EMBEDDING, INPUT, PROBABILITIES, Scorer
+from esc_cli.models.body import Body
+from esc_cli.models.frontends import Frontend
+from esc_cli.tasks import TASKS
+
+_OPSET = 18
+_TOLERANCE = 2e-3  # in probability
+
+_graphs: dict[str, bytes] = {}  # tracing takes seconds, and every fold of a run has the same graph
+
+
+class Classifier(nn.Module):
+    """Waveform [clips, samples] to calibrated probabilities and an embedding."""
+
+    def __init__(self, frontend: Frontend, body: Body, info: ModelInfo) -> None:
+        super().__init__()
+        self.frontend, self.body, self.task, self.classes = (
+            frontend,
+            body,
+            TASKS[info.task],
+            len(info.classes),
+        )
+        self.sharpness = nn.Buffer(torch.tensor(info.sharpness))
+
+    def forward(self, waveform: Tensor) -> tuple[Tensor, Tensor]:
+        embedding = self.body.embed(self.frontend(waveform))
+        return self.task.activate(self.body.classifier(embedding) * self.sharpness)[
+            :, : self.classes
+        ], embedding
+
+
+class _WeightsAsInputs(nn.Module):
+    """Keeps the exporter from folding weights together, so that they stay fit for fine-tuning."""
+
+    def __init__(self, classifier: Classifier, names: list[str]) -> None:
+        super().__init__()
+        self.call = lambda waveform, weights: torch.func.functional_call(
+            classifier, dict(zip(names, weights, strict=True)), (waveform,)
+        )
+
+    def forward(self, waveform: Tensor, weights: list[Tensor]) -> tuple[Tensor, Tensor]:
+        outputs: tuple[Tensor, Tensor] = self.call(waveform, weights)
+        return outputs
+
+
+def export_model(
+    target: Path, frontend: Frontend, body: Body, info: ModelInfo, network: dict[str, object], heard: Heard
+) -> None:
+    """`network` is what rebuilds the body. The file appears only once it agrees with torch."""
+    classifier = Classifier(frontend, body, info).eval()
+    weights = {
+        name: value.contiguous()
+        for name, value in classifier.state_dict().items()
+        if value.is_floating_point()
+    }
+    key = json.dumps([network, info.task, len(info.classes), body.classifier.out_features])
+    if key not in _graphs:
+        _graphs[key] = _trace(classifier, weights, info.window)
+    model = onnx.load_model_from_string(_graphs[key])
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(value.numpy(), name.removeprefix("body."))
+        for name, value in weights.items()
+    )
+    metadata = {
+        INFO_KEY: info.to_json(),
+        RECIPE_KEY: json.dumps(network),
+        HEARD_KEY: json.dumps(asdict(heard)),
+    }
+    onnx.helper.set_model_props(model, metadata)
+    with atomic(target) as draft:
+        draft.write_bytes(model.SerializeToString())
+        check_against_torch(draft, classifier)
+
+
+def check_against_torch(path: Path, classifier: Classifier) -> float:
+    """The largest difference in probability, on noise under a random envelope."""
+    scorer, random = Scorer(path, threads=1), np.random.default_rng(0)
+    envelope = np.repeat(random.random((2, 32)) ** 4, scorer.info.window // 32 + 1, axis=1)[
+        :, : scorer.info.window
+    ]
+    windows = (0.3 * envelope * random.normal(size=envelope.shape)).astype(np.float32)
+    with torch.no_grad():
+        expected = classifier(torch.from_numpy(windows))[0].numpy()
+    difference = float(np.abs(scorer.run(windows) - expected).max())
+    if not difference <= _TOLERANCE:
+        raise EscError(f"The ONNX model differs from torch by {difference:.2g}, so it was not written.")
+    return difference
+
+
+def _trace(classifier: Classifier, weights: dict[str, Tensor], window: int) -> bytes:
+    """The graph without its weights, for one window at a time."""
+    for logger in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir"):
+        logging.getLogger(logger).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            _WeightsAsInputs(classifier, list(weights)).eval(),
+            (torch.zeros(1, window), list(weights.values())),
+            input_names=[INPUT, *(name.removeprefix("body.") for name in weights)],
+            output_names=[PROBABILITIES, EMBEDDING],
+            opset_version=_OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    graph = (model := program.model_proto).graph
+    del graph.input[1:], graph.value_info[:]
+    # The exporter's notes hold stack traces, with the paths of the machine that trained.
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        del part.metadata_props[:]
+    return bytes(model.SerializeToString())

@@ -1,0 +1,137 @@
+"""Fitting a recipe to the data: everything that is settled before any training starts."""
+
+import json
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from esc_cli.data.store import Segment, Store
+from esc_cli.errors import UsageError
+from esc_cli.inference.model_file import BUNDLED_NAME, RECIPE_KEY, fold_models, locate_model
+from esc_cli.inference.scorer import Scorer
+from esc_cli.models.body import Body
+from esc_cli.models.build import build_body
+from esc_cli.models.frontends import Frontend, build_frontend, frame_count
+from esc_cli.recipe.schema import TrainRecipe
+from esc_cli.tasks import MultiLabel, SingleLabel, Task
+
+USUAL_RATE = 16_000
+NETWORK_SECTIONS = ("audio", "frontend", "model")
+
+_ENERGY_WORTH_OWN_RATE = 0.25
+_MIN_EXAMPLES_PER_EPOCH = 64
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: TrainRecipe
+    store: Store
+    sample_rate: int
+    bandwidth_hz: int
+    frontend_bandwidth_hz: int  # that the mel bands span; a starting model's, where there is one
+
+    @property
+    def task(self) -> Task:
+        return MultiLabel() if self.store.is_multi_label else SingleLabel()
+
+    @property
+    def has_background(self) -> bool:
+        return self.store.has_background or self.recipe.augment.steady_negatives
+
+    @cached_property
+    def frontend(self) -> Frontend:
+        return build_frontend(self.recipe.frontend, self.sample_rate, self.frontend_bandwidth_hz)
+
+    def new_body(self) -> Body:
+        outputs = self.task.outputs(len(self.store.classes), self.has_background)
+        return build_body(self.recipe, self.sample_rate, outputs)
+
+    def folds(self) -> list[int | None]:
+        """The models to train, by the fold that each leaves out. None is the final model, on all clips."""
+        fold, folds = self.recipe.fold, self.store.folds
+        if fold == "none" or (fold == "all" and len(folds) < 2):
+            return [None]
+        if fold == "all":
+            return [*folds, None] if self.recipe.train.final_model else [*folds]
+        if fold not in folds or len(folds) < 2:
+            known = ", ".join(map(str, folds))
+            raise UsageError(f"Cannot hold out fold {fold}: the folds of {self.store.folder} are {known}.")
+        return [fold]
+
+    def training_segments(self, fold: int | None) -> list[Segment]:
+        return [segment for segment in self.store.segments if segment.fold != fold]
+
+    def batch_sizes(self, fold: int | None) -> list[int]:
+        """One epoch's examples, spread evenly over its steps."""
+        train = self.recipe.train
+        examples = train.examples_per_epoch
+        if examples == "auto":
+            examples = max(_MIN_EXAMPLES_PER_EPOCH, sum(bool(s.labels) for s in self.training_segments(fold)))
+        steps = max(1, min(math.ceil(examples / train.batch_size), examples // 2))
+        return [max(2, (examples + step) // steps) for step in range(steps)]
+
+    def starting_model(self, fold: int | None) -> Path | None:
+        """From a run, a fold starts at that fold's own model: on the same data, it has not heard the test clips."""
+        start = self.recipe.start_from
+        return None if start is None else fold_models(Path(start)).get(fold or 0) or locate_model(start)
+
+
+def make_plan(recipe: TrainRecipe, store: Store) -> Plan:
+    recipe = recipe.model_copy(update={"data": store.folder.resolve()})
+    plan = _from_model(recipe, store) if recipe.start_from else _from_scratch(recipe, store)
+    plan.folds()
+    _check_shapes(plan)
+    return plan
+
+
+def _from_scratch(recipe: TrainRecipe, store: Store) -> Plan:
+    rate = recipe.audio.sample_rate
+    if rate == "auto":
+        is_high = store.share_above(USUAL_RATE / 2) > _ENERGY_WORTH_OWN_RATE
+        rate = store.sample_rate if is_high else USUAL_RATE
+    bandwidth_hz = min(store.bandwidth_hz, rate // 2)
+    _refuse_if_deaf(store, bandwidth_hz, f"recipe '{recipe.name}'")
+    audio = recipe.audio.model_copy(update={"sample_rate": rate})
+    return Plan(recipe.model_copy(update={"audio": audio}), store, rate, bandwidth_hz, bandwidth_hz)
+
+
+def _from_model(recipe: TrainRecipe, store: Store) -> Plan:
+    """The starting model decides the network; the recipe decides how it is trained."""
+    base = Scorer(locate_model(recipe.start_from), threads=1)
+    if RECIPE_KEY not in base.metadata:
+        raise UsageError(
+            f"{base.path} is quantised, so training cannot start from it. Use the run that it came from."
+        )
+    _refuse_if_deaf(store, base.info.bandwidth_hz, f"the starting model ({base.info.name})")
+    stored = json.loads(base.metadata[RECIPE_KEY])
+    network = TrainRecipe.model_validate({key: stored[key] for key in NETWORK_SECTIONS})
+    changes = {key: getattr(network, key) for key in NETWORK_SECTIONS}
+    if recipe.start_from != BUNDLED_NAME:
+        changes["start_from"] = str(Path(recipe.start_from or "").resolve())
+    bandwidth_hz = min(store.bandwidth_hz, base.info.bandwidth_hz)
+    return Plan(
+        recipe.model_copy(update=changes), store, base.info.sample_rate, bandwidth_hz, stored["mel_top_hz"]
+    )
+
+
+def _refuse_if_deaf(store: Store, bandwidth_hz: int, listener: str) -> None:
+    if (share := store.share_above(bandwidth_hz)) > 0.5:
+        raise UsageError(
+            f"{share:.0%} of this sound's energy lies above {bandwidth_hz:,} Hz, which {listener} cannot hear.\n"
+            f"Train at the data's own rate instead: esc train --recipe quick --data {store.folder}"
+        )
+
+
+def _check_shapes(plan: Plan) -> None:
+    recipe, frontend = plan.recipe, plan.frontend
+    if recipe.model.backbone:
+        return
+    frames = frame_count(frontend, recipe.crop)
+    if recipe.frontend.kind == "waveform":
+        frames = (frames - 17) // 4 // (plan.sample_rate // 400)
+    if frames >> (len(recipe.model.widths) + 1) < 1:
+        raise UsageError(
+            f"{recipe.crop} samples are too few to be pooled by {len(recipe.model.widths)} blocks. "
+            "Raise audio.window and augment.crop, or shorten model.widths."
+        )

@@ -1,0 +1,154 @@
+"""`esc train`: every fold of a recipe, then the final model, into one run folder."""
+
+import hashlib
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from esc_cli.data.store import Store
+from esc_cli.evaluation.calibration import calibrate, default_threshold
+from esc_cli.evaluation.overlap import marks_of
+from esc_cli.evaluation.run_folder import RUNS_FOLDER, claim_run
+from esc_cli.evaluation.scoring import score_folds
+from esc_cli.files import exclusive
+from esc_cli.inference.model_file import MODEL_FILE, Heard, ModelInfo, fold_folder, fold_models
+from esc_cli.inference.scorer import Scorer
+from esc_cli.models.body import Body
+from esc_cli.models.build import count_parameters
+from esc_cli.progress import Meter, spoken_duration
+from esc_cli.recipe.schema import TrainRecipe
+from esc_cli.training.export import export_model
+from esc_cli.training.features import load_features
+from esc_cli.training.hardware import Hardware, choose_hardware
+from esc_cli.training.loop import Trainer
+from esc_cli.training.plan import NETWORK_SECTIONS, Plan, make_plan
+
+_SHORTEST_SECONDS = 0.1
+_WARM_UP_STEPS, _TIMED_STEPS = 4, 8
+_LONG_SECONDS = 2 * 3600
+
+
+def train(
+    recipe: TrainRecipe,
+    store: Store,
+    out: Path | None = None,
+    device: str = "auto",
+    meter: Meter | None = None,
+) -> Path:
+    """Do whatever of the recipe the run folder still lacks, and return that folder."""
+    meter = meter or Meter()
+    hardware = choose_hardware(device, recipe.train.precision)
+    plan = make_plan(recipe, store)
+    run = out or RUNS_FOLDER / f"{plan.store.folder.resolve().name}-{recipe.name}"
+    parameters = count_parameters(plan.new_body())  # a network that cannot be built should leave no folder
+    claim_run(run, plan.recipe, plan.store, hardware=str(hardware), start=_start_digest(plan))
+    pending = [fold for fold in plan.folds() if not _is_finished(plan, run, fold)]
+    if not pending:
+        meter.say(f"{run} is already trained.")
+        return run
+    meter.say(
+        f"Training '{recipe.name}' ({parameters:,} parameters) on {plan.store.folder}, into {run}. {hardware}."
+    )
+    _train_folds(plan, run, pending, hardware, meter)
+    return run
+
+
+def _train_folds(plan: Plan, run: Path, folds: list[int | None], hardware: Hardware, meter: Meter) -> None:
+    features = load_features(plan, run, hardware.device, meter)
+    epochs = plan.recipe.train.epochs
+    forecast = _Forecast(sum(epochs * sum(plan.batch_sizes(fold)) for fold in folds), meter)
+    for fold in folds:
+        folder = fold_folder(run, fold)
+        with exclusive(folder):
+            trainer = Trainer(plan, features, fold, folder, hardware)
+            title, done = "Final model" if fold is None else f"Fold {fold}", len(trainer.log)
+            if 0 < done < epochs:
+                meter.say(f"{title}: resuming after epoch {done}.")
+            forecast.examples -= done * sum(trainer.sizes)
+            meter.start(title, (epochs - done) * sum(trainer.sizes))
+            body = trainer.run(forecast.on_step)
+            _write_model(plan, run, fold, body, meter)
+            seconds = sum(epoch["seconds"] for epoch in trainer.log)
+            meter.say(
+                f"{title}: loss {trainer.log[-1]['loss']:.3f} after {spoken_duration(seconds)} of training."
+            )
+
+
+class _Forecast:
+    """Passes progress on, and says once how long the whole command will take."""
+
+    def __init__(self, examples: int, meter: Meter) -> None:
+        self.examples, self.meter = examples, meter
+        self.steps, self.since = 0, 0.0
+
+    def on_step(self, size: int, status: str) -> None:
+        self.examples -= size
+        self.steps += 1
+        self.meter.advance(size, status)
+        if self.steps == _WARM_UP_STEPS:
+            self.since = time.perf_counter()
+        elif self.steps == _WARM_UP_STEPS + _TIMED_STEPS:
+            seconds = (time.perf_counter() - self.since) / (_TIMED_STEPS * size) * self.examples
+            quicker = " For minutes instead, use `--recipe quick`; `--fold 1` trains one fold." * (
+                seconds > _LONG_SECONDS
+            )
+            self.meter.say(
+                f"Estimated time: {spoken_duration(seconds)}. Ctrl-C is safe: the same command resumes.{quicker}"
+            )
+
+
+def _can_calibrate(plan: Plan, run: Path) -> bool:
+    return set(plan.store.folds) <= set(fold_models(run))
+
+
+def _is_finished(plan: Plan, run: Path, fold: int | None) -> bool:
+    model = fold_folder(run, fold) / MODEL_FILE
+    if fold is not None or not model.exists():
+        return model.exists()
+    # A final model from `--fold none` is written again once there are folds to calibrate it.
+    will_calibrate = _can_calibrate(plan, run) or len(plan.folds()) > 1
+    return Scorer(model, threads=1).info.calibrated or not will_calibrate
+
+
+def _write_model(plan: Plan, run: Path, fold: int | None, body: Body, meter: Meter) -> None:
+    recipe, store, segments = plan.recipe, plan.store, plan.training_segments(fold)
+    info = ModelInfo(
+        name=f"{recipe.name}, trained on {store.name}" + ("" if fold is None else f" without fold {fold}"),
+        classes=store.classes,
+        task=plan.task.name,
+        sample_rate=plan.sample_rate,
+        bandwidth_hz=plan.bandwidth_hz,
+        window=recipe.audio.window,
+        windows=recipe.audio.windows,
+        fill=recipe.audio.fill,
+        parameters=count_parameters(body),
+        shortest_seconds=min(
+            _SHORTEST_SECONDS, min(s.length for s in segments if s.labels) / store.sample_rate / 2
+        ),
+        thresholds=[default_threshold(plan.task, len(store.classes))] * len(store.classes),
+    )
+    if fold is None and _can_calibrate(plan, run):
+        sharpness, thresholds = calibrate(score_folds(run, store, meter), recipe.train.labelled_share)
+        info = replace(info, sharpness=sharpness, thresholds=thresholds, calibrated=True)
+    inherited = []
+    if start := plan.starting_model(fold):
+        earlier = Heard.from_metadata(Scorer(start, threads=1).metadata)
+        inherited = sorted({*earlier.own, *earlier.inherited})
+    network = recipe.model_dump(mode="json", include=set(NETWORK_SECTIONS)) | {
+        "mel_top_hz": plan.frontend_bandwidth_hz
+    }
+    meter.start("Writing the model", None)
+    export_model(
+        fold_folder(run, fold) / MODEL_FILE,
+        plan.frontend,
+        body,
+        info,
+        network,
+        Heard(marks_of(segments), inherited),
+    )
+
+
+def _start_digest(plan: Plan) -> str | None:
+    """Names the starting model by its contents, so that a run may move but never mixes two of them."""
+    start = plan.starting_model(plan.store.folds[0])
+    return hashlib.sha256(start.read_bytes()).hexdigest()[:16] if start else None
