@@ -19,6 +19,4 @@ class AudioError(EscError):
 
 def require_known_format(what: str, found: int, known: int) -> None:
     if found > known:
-        raise UsageError(
-            f"{what} has format version {found}, and this esc reads up to version {known}. Upgrade esc."
-        )
+        raise UsageError(f"{what} has format version {found}, and this esc reads up to version {known}. Upgrade esc.")

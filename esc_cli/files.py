@@ -57,3 +57,8 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def write_bytes(target: Path, data: bytes | memoryview) -> None:
+    with atomic(target) as draft:
+        draft.write_bytes(data)

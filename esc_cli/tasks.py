@@ -65,9 +65,7 @@ class MultiLabel:
         return logits.sigmoid()
 
     def sharpen(self, probabilities: Scores, sharpness: float) -> Scores:
-        yes, no = (
-            side.clip(_TINY).astype(np.float64) ** sharpness for side in (probabilities, 1 - probabilities)
-        )
+        yes, no = (side.clip(_TINY).astype(np.float64) ** sharpness for side in (probabilities, 1 - probabilities))
         return np.asarray(yes / (yes + no), np.float32)
 
     def log_loss(self, probabilities: Scores, truth: Truth) -> float:

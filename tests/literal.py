@@ -42,9 +42,7 @@ class LiteralConv(nn.Module):
             weights = attention_weights(layer.attentions[scale * branches + index], maps, layer.axes[index])
             kernels = basis.chunk(branches)[index].permute(0, 3, 1, 2).contiguous()
             every = functional.conv2d(maps, kernels, padding="same")  # Eq. 5, 11
-            scales.append(
-                (every.unflatten(1, (weights.shape[1], -1)) * weights[:, :, None]).sum(1)
-            )  # Eq. 6, 12
+            scales.append((every.unflatten(1, (weights.shape[1], -1)) * weights[:, :, None]).sum(1))  # Eq. 6, 12
         return torch.cat(scales, 1)
 
     def forward(self, maps):
@@ -53,9 +51,7 @@ class LiteralConv(nn.Module):
             return self.branch(maps, 0)
         alpha = [1 / 3] * 3 if layer.alpha_logits is None else layer.alpha_logits.softmax(0)  # Eq. 14
         shortcut = functional.conv2d(maps, layer.shortcut[..., None, None])
-        return (
-            alpha[0] * self.branch(maps, 0) + alpha[1] * self.branch(maps, 1) + alpha[2] * shortcut
-        )  # Eq. 13
+        return alpha[0] * self.branch(maps, 0) + alpha[1] * self.branch(maps, 1) + alpha[2] * shortcut  # Eq. 13
 
 
 def make_literal(network):

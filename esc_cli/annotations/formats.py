@@ -79,6 +79,4 @@ def audacity_line(start: float, end: float, label: str) -> str:
 
 def raven_line(*cells: object) -> str:
     """A value for each of RAVEN_HEADINGS."""
-    return (
-        "\t".join(f"{cell:.3f}" if isinstance(cell, float) else one_cell(str(cell)) for cell in cells) + "\n"
-    )
+    return "\t".join(f"{cell:.3f}" if isinstance(cell, float) else one_cell(str(cell)) for cell in cells) + "\n"

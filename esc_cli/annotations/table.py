@@ -42,18 +42,14 @@ class Row:
         if not self[column]:
             return None
         if not (match := _TIME.fullmatch(self[column])) or float(match[3].replace(",", ".")) > 1e9:
-            raise self.error(
-                f"{column} '{self[column]}' is not a time. Write seconds, as 75.5, or 0:01:15.5."
-            )
+            raise self.error(f"{column} '{self[column]}' is not a time. Write seconds, as 75.5, or 0:01:15.5.")
         return int(match[1] or 0) * 3600 + int(match[2] or 0) * 60 + float(match[3].replace(",", "."))
 
 
 def read_text(path: Path) -> str:
     from charset_normalizer import from_bytes
 
-    best = from_bytes(
-        _checked(path).read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
+    best = from_bytes(_checked(path).read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     if best is None:
         raise UsageError(f"{path} is not a text table. Save it as UTF-8 CSV or as .xlsx.")
     return str(best)
@@ -71,9 +67,7 @@ def read_table(path: Path, required: Columns, optional: Columns) -> list[Row]:
                     return rows
                 nearest = max(nearest, line, key=lambda cells: (len(_locate(cells, required)), len(cells)))
     except csv.Error as error:
-        raise UsageError(
-            f"{path} cannot be read as a table: {error}. Is a quotation mark left open?"
-        ) from None
+        raise UsageError(f"{path} cannot be read as a table: {error}. Is a quotation mark left open?") from None
     found = _locate(nearest, required)
     missing = "; ".join(f"the {name} ({', '.join(required[name])})" for name in required if name not in found)
     headings = ", ".join(cell for cell in nearest if cell.strip())[:300] or "none"
@@ -95,9 +89,7 @@ def _readings(path: Path) -> Iterator[Iterator[list[str]]]:
         import pandas as pd
 
         try:
-            sheets = pd.read_excel(
-                _checked(path), None, header=None, dtype=str, na_filter=False, engine="openpyxl"
-            )
+            sheets = pd.read_excel(_checked(path), None, header=None, dtype=str, na_filter=False, engine="openpyxl")
         except (BadZipFile, KeyError, ValueError):
             raise UsageError(f"{path} is not an Excel workbook, or it is damaged. Save it again.") from None
         yield from (iter(sheet.to_numpy().tolist()) for sheet in sheets.values())
@@ -113,16 +105,11 @@ def _plain(heading: str) -> str:
 
 def _locate(header: list[str], columns: Columns) -> dict[str, int]:
     headings = [_plain(cell) for cell in header]
-    found = {
-        name: [headings.index(h) for h in map(_plain, names) if h in headings]
-        for name, names in columns.items()
-    }
+    found = {name: [headings.index(h) for h in map(_plain, names) if h in headings] for name, names in columns.items()}
     return {name: indices[0] for name, indices in found.items() if indices}
 
 
-def _rows(
-    path: Path, header: list[str], number: int, lines: Iterator[list[str]], columns: Columns
-) -> Iterator[Row]:
+def _rows(path: Path, header: list[str], number: int, lines: Iterator[list[str]], columns: Columns) -> Iterator[Row]:
     located = _locate(header, columns)
     for index in located.values():
         if list(map(_plain, header)).count(_plain(header[index])) > 1:
@@ -134,9 +121,7 @@ def _rows(
             continue
         row = Row(f"{path}, row {row_number}", {name: cells[index] for name, index in located.items()})
         if any(cells[width:]):
-            raise row.error(
-                "it has more cells than there are headings. Put quotes around a cell with a separator."
-            )
+            raise row.error("it has more cells than there are headings. Put quotes around a cell with a separator.")
         if any("\n" in cell for cell in row.cells.values()):
             raise row.error("a cell runs over several lines. Is a quotation mark left open?")
         yield row
@@ -150,6 +135,4 @@ def _refuse_mixed_decimals(rows: list[Row]) -> None:
         if any(other in time and not re.search(rf"[{other}]\d{{3}}$", time) for _, time in times):
             for row, time in times:
                 if unclear.fullmatch(time):
-                    raise row.error(
-                        f"'{time}' is unclear, as other times have '{other}' as their decimal mark."
-                    )
+                    raise row.error(f"'{time}' is unclear, as other times have '{other}' as their decimal mark.")

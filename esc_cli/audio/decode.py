@@ -8,18 +8,15 @@ from typing import Self
 import av
 import numpy as np
 
-from esc_cli.audio.samples import HALF_STEP, Samples
+from esc_cli.audio.samples import Samples
+from esc_cli.audio.source import BLOCK_FRAMES, MAX_CHANNELS, Source
 from esc_cli.errors import AudioError
 
 STDIN = Path("-")
 MAX_RATE_HZ = 1_536_000
 MIN_RATE_HZ = 100
-MAX_CHANNELS = 64
 
-_BLOCK_FRAMES = 2**18
 _LIVE_BLOCK_FRAMES = 2**12
-_INVERTED_CORRELATION = -0.5
-_DC_OFFSET_WORTH_REMOVING = 0.002
 _STREAMING_RIFF_SIZE = 0x7FFF_0000  # writers that cannot seek declare this or more
 _FILE_OPTIONS = {
     "protocol_whitelist": "file",  # a playlist named .wav must not reach the network
@@ -28,20 +25,18 @@ _FILE_OPTIONS = {
 _PIPE_OPTIONS = {"protocol_whitelist": "pipe", "ignore_length": "1", "analyzeduration": "100000"}
 
 
-class Recording:
-    """An open sound file. Once `blocks` has ended, `damage` says what kept any part from being read."""
+class Recording(Source):
+    """An open sound file, or standard input."""
 
     def __init__(self, path: Path, channel: int | None = None) -> None:
-        self.path, self.channel = path, channel
-        self.damage: str | None = None
-        self.frames_read = 0
+        self.path = path
         self._container = _open(path)
         try:
             self._stream = _usable_stream(self._container)
         except AudioError:
             self._container.close()
             raise
-        self.rate: int = self._stream.rate
+        super().__init__(self._stream.rate, channel)
 
     def __enter__(self) -> Self:
         return self
@@ -59,33 +54,14 @@ class Recording:
 
     @property
     def declared_seconds(self) -> float | None:
-        """What the header claims: good for progress bars, not for results."""
         stream = self._stream
         if stream.duration and stream.time_base:
             return float(stream.duration * stream.time_base)
         return self._container.duration / av.time_base if self._container.duration else None
 
-    def blocks(self) -> Iterator[Samples]:
-        offset = None
-        for channels in self._channel_blocks():
-            if not np.isfinite(channels).all():
-                self._note("holds samples that are not numbers (NaN or infinity), read as silence")
-                channels = np.nan_to_num(channels, nan=0, posinf=0, neginf=0)
-            block = downmix(channels, self.channel)
-            if offset is None:
-                offset = _dc_offset(block)
-            self.frames_read += len(block)
-            yield block - offset if offset else block
-        if not self.frames_read:
-            raise AudioError("holds no samples, only a header")
-        if self._ends_early():
-            self.damage = (
-                f"is cut short: it ends at {self.frames_read / self.rate:.3f} s, before its header says"
-            )
-
     def _channel_blocks(self) -> Iterator[Samples]:
         """Blocks of [frames, channels]. Joined files may change their format midway."""
-        size = _LIVE_BLOCK_FRAMES if self.path == STDIN else _BLOCK_FRAMES
+        size = _LIVE_BLOCK_FRAMES if self.path == STDIN else BLOCK_FRAMES
         converter, converting = av.AudioResampler(), None
         for frame in self._frames():
             form = frame and (frame.format.name, frame.layout.name, frame.rate)
@@ -97,6 +73,8 @@ class Recording:
                 converted += converter.resample(frame)
             for block in converted:
                 yield np.asarray(block.to_ndarray(), np.float32).reshape(block.samples, -1)
+        if self.frames_read and self._ends_early():
+            self.damage = f"is cut short: it ends at {self.frames_read / self.rate:.3f} s, before its header says"
 
     def _frames(self) -> Iterator[av.AudioFrame | None]:
         """Every frame that decodes, then None."""
@@ -124,36 +102,6 @@ class Recording:
         # An MP3 has a start time only with a Xing header; without one its duration is a guess.
         is_exact = kind in ("flac", "aiff") or "mp4" in kind or (kind == "mp3" and self._stream.start_time)
         return bool(is_exact) and self.frames_read / self.rate < (self.declared_seconds or 0) - 0.25
-
-    def _note(self, damage: str) -> None:
-        self.damage = self.damage or damage
-
-
-def downmix(channels: Samples, channel: int | None = None) -> Samples:
-    """[frames, channels] to mono: the chosen channel (from 1), or the mean of all."""
-    count = channels.shape[1]
-    if channel is not None and channel > count:
-        raise AudioError(f"has {count} channel(s), so there is no channel {channel}")
-    if channel is not None or count == 1:
-        return np.ascontiguousarray(channels[:, (channel or 1) - 1])
-    # A channel wired the wrong way round would cancel the others, so it is turned over.
-    some = channels[::7].astype(np.float64)
-    products = some.T @ some
-    energies = products.diagonal()
-    loudest = energies.argmax()
-    inverted = products[loudest] < _INVERTED_CORRELATION * np.sqrt(energies * energies[loudest])
-    mono: Samples = channels @ (np.where(inverted, -1, 1) / count).astype(np.float32)
-    return mono
-
-
-def _dc_offset(block: Samples) -> float:
-    """A recorder's constant offset, which would click at every cut. Digital silence proves there is none."""
-    if min(abs(block[0]), abs(block[-1])) < HALF_STEP:
-        return 0.0
-    offset = float(np.median(block[:: len(block) // 4099 + 1]))
-    # The median of a loud sound wanders; only an offset that the mean confirms is real.
-    is_real = abs(offset) > max(_DC_OFFSET_WORTH_REMOVING, 4 * abs(offset - float(block.mean())))
-    return offset if is_real else 0.0
 
 
 def _open(path: Path) -> av.container.InputContainer:

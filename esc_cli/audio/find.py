@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-SOUND_SUFFIXES = frozenset(
-    ".3gp .aac .ac3 .aif .aifc .aiff .amr .ape .au .avi .bwf .caf .flac .m4a .m4b .m4v .mka .mkv .mov .mp2 "
-    ".mp3 .mp4 .mts .oga .ogg .opus .rf64 .w64 .wav .wave .webm .wma .wv".split()
-)
+_SUFFIXES = """
+    .3gp .aac .ac3 .aif .aifc .aiff .amr .ape .au .avi .bwf .caf .flac .m4a .m4b .m4v .mka .mkv .mov .mp2
+    .mp3 .mp4 .mts .oga .ogg .opus .rf64 .w64 .wav .wave .webm .wma .wv
+"""
+SOUND_SUFFIXES = frozenset(_SUFFIXES.split())
 _SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "System Volume Information")
 
 

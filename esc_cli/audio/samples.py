@@ -11,9 +11,7 @@ Samples = NDArray[np.float32]
 HALF_STEP = 2.0**-16  # of 16-bit audio, as a share of the peak
 
 
-def resample(
-    blocks: Iterable[Samples], rate: int, new_rate: int, bandwidth_hz: int | None = None
-) -> Iterator[Samples]:
+def resample(blocks: Iterable[Samples], rate: int, new_rate: int, bandwidth_hz: int | None = None) -> Iterator[Samples]:
     """Change the rate of a stream, leaving nothing above `bandwidth_hz`."""
     if bandwidth_hz is not None and 2 * bandwidth_hz + 1 < min(rate, new_rate):
         # Passing through a lower rate is the low-pass filter.

@@ -20,11 +20,7 @@ class _Esc(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return (
-            getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
-            if cmd_name in COMMANDS
-            else None
-        )
+        return getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -42,9 +38,7 @@ class _Esc(click.Group):
             if error.errno == errno.EPIPE:
                 raise  # click ends quietly
             advice = " Free some space, and repeat the command." if error.errno == errno.ENOSPC else ""
-            _fail(
-                f"{error.filename}: {error.strerror}.{advice}" if error.filename else f"{error}.{advice}", 1
-            )
+            _fail(f"{error.filename}: {error.strerror}.{advice}" if error.filename else f"{error}.{advice}", 1)
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:

@@ -44,9 +44,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
     table = Table(box=None, show_header=any(heading.strip(">") for heading in headings), header_style="bold")
     for heading in headings:
-        table.add_column(
-            heading.lstrip(">"), justify="right" if heading.startswith(">") else "left", overflow="fold"
-        )
+        table.add_column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH).print(table)
@@ -78,9 +76,7 @@ class TerminalMeter(Meter):
         if self._total and self._done:
             left = (now - self._began) / self._done * max(0, self._total - self._done)
             detail = ", ".join(
-                filter(
-                    None, [f"{min(1, self._done / self._total):.0%}", detail, f"{spoken_duration(left)} left"]
-                )
+                filter(None, [f"{min(1, self._done / self._total):.0%}", detail, f"{spoken_duration(left)} left"])
             )
         if sys.stderr.isatty():
             if now - self._began > _QUIET_SECONDS:

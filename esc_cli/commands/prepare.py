@@ -23,9 +23,7 @@ _SKEW_WORTH_SAYING = 5
     type=_PATH,
     help="A table of files and labels, or a Raven or Audacity file, or a folder of those.",
 )
-@click.option(
-    "--label-column", metavar="NAME", help="The column that holds the label, if it has an unusual heading."
-)
+@click.option("--label-column", metavar="NAME", help="The column that holds the label, if it has an unusual heading.")
 @click.option("--label-separator", metavar="MARK", help="What parts several labels in one cell, or `none`.")
 @click.option("--background", type=_PATH, help="A folder of sound that belongs to no class.")
 @click.option(
@@ -33,9 +31,7 @@ _SKEW_WORTH_SAYING = 5
     type=click.Choice(["background", "ignore"]),
     help="What time without an annotation is. Use `ignore` for partly annotated recordings.  [default: background]",
 )
-@click.option(
-    "--group-by", metavar="REGEX", help="Files in whose names this finds the same text share a fold."
-)
+@click.option("--group-by", metavar="REGEX", help="Files in whose names this finds the same text share a fold.")
 @click.option(
     "--sample-rate",
     type=int,
@@ -78,9 +74,7 @@ def _show_store(store: "Store") -> None:
         + ", multi-label" * store.is_multi_label,
         bold=True,
     )
-    show(
-        f"{spoken_duration(sum(lengths))} at {store.sample_rate:,} Hz, with sound up to {store.bandwidth_hz:,} Hz"
-    )
+    show(f"{spoken_duration(sum(lengths))} at {store.sample_rate:,} Hz, with sound up to {store.bandwidth_hz:,} Hz")
     show(
         f"Clips last {lengths[0]:.2f} to {lengths[-1]:.2f} s after trimming (median {lengths[len(lengths) // 2]:.2f} s)"
     )
@@ -92,9 +86,7 @@ def _show_store(store: "Store") -> None:
         for label in segment.labels or ["(background)"]:
             clips[label] += 1
             samples[label] += segment.length
-    rows = [
-        (label, clips[label], spoken_duration(samples[label] / store.sample_rate)) for label in sorted(clips)
-    ]
+    rows = [(label, clips[label], spoken_duration(samples[label] / store.sample_rate)) for label in sorted(clips)]
     show_table(["class", ">clips", ">sound"], rows)
 
 

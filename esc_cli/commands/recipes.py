@@ -24,7 +24,5 @@ def show_recipes() -> None:
     from esc_cli.recipe.load import load_recipe, shipped_recipes
     from esc_cli.recipe.schema import TrainRecipe
 
-    rows = [
-        (name, load_recipe(TrainRecipe, str(path)).description) for name, path in shipped_recipes().items()
-    ]
+    rows = [(name, load_recipe(TrainRecipe, str(path)).description) for name, path in shipped_recipes().items()]
     show_table(["recipe", "what it is for"], rows)

@@ -17,9 +17,7 @@ from esc_cli.commands.recipes import show_recipes
 @click.option("--from", "start", metavar="MODEL", help="A run or model file to start from, or `bundled`.")
 @click.option("--out", type=click.Path(path_type=Path), help="[default: runs/DATA-RECIPE]")
 @click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a recipe value.")
-@click.option(
-    "--device", type=click.Choice(["auto", "cpu", "cuda", "mps"]), default="auto", show_default=True
-)
+@click.option("--device", type=click.Choice(["auto", "cpu", "cuda", "mps"]), default="auto", show_default=True)
 def train(
     recipe: str | None,
     data: Path | None,
@@ -46,9 +44,7 @@ def train(
     from esc_cli.recipe.load import load_recipe
     from esc_cli.recipe.schema import TrainRecipe
 
-    loaded = load_recipe(
-        TrainRecipe, recipe, {"data": data, "fold": fold and fold.lower(), "from": start}, settings
-    )
+    loaded = load_recipe(TrainRecipe, recipe, {"data": data, "fold": fold and fold.lower(), "from": start}, settings)
     store = find_store(loaded.data)  # before torch, so that mistakes show at once
 
     from esc_cli.inference.model_file import fold_models

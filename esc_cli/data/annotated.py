@@ -34,9 +34,7 @@ def read_annotated(
                 by_recording[recording].append(annotation)
             else:
                 missing.add(annotation.file or _TABLE_SUFFIX.sub("", table.name))
-        findings.failures += [
-            f"{table}: there is no recording '{name}' in {index.root}" for name in sorted(missing)
-        ]
+        findings.failures += [f"{table}: there is no recording '{name}' in {index.root}" for name in sorted(missing)]
     if unannotated := [index.name(path) for path in index.files if path not in by_recording]:
         findings.remark("Left out, as they have no annotation file", *unannotated)
     clips: list[Clip] = []
@@ -69,9 +67,7 @@ def _labelled_spans(annotations: list[Annotation]) -> dict[tuple[float, float | 
             later = labelled[second]
             if later.start >= earlier.end:
                 break
-            if 2 * (min(earlier.end, later.end) - later.start) >= min(
-                a.end - a.start for a in (earlier, later)
-            ):
+            if 2 * (min(earlier.end, later.end) - later.start) >= min(a.end - a.start for a in (earlier, later)):
                 labels[first].add(later.label)
                 labels[second].add(earlier.label)
     return {(a.start, a.end): tuple(sorted(names)) for a, names in zip(labelled, labels, strict=True)}

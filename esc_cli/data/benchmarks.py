@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from esc_cli.annotations.table import read_table
 from esc_cli.data.label_table import clips_of_rows

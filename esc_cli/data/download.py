@@ -92,13 +92,9 @@ def unpack(archive: Path, target: Path) -> Path:
         if not Path(os.path.normpath(target / name)).is_relative_to(os.path.normpath(target)):
             raise UsageError(f"{archive} holds '{name}', which would land outside its folder.")
         if size > allowed or members > MAX_MEMBERS:
-            raise UsageError(
-                f"{archive} expands beyond belief. If you trust it, unpack it and give the folder."
-            )
+            raise UsageError(f"{archive} expands beyond belief. If you trust it, unpack it and give the folder.")
         if size > free:
-            raise EscError(
-                f"Unpacking {archive} needs more than the {free >> 20:,} MiB free in {target.parent}."
-            )
+            raise EscError(f"Unpacking {archive} needs more than the {free >> 20:,} MiB free in {target.parent}.")
 
     def tar_filter(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
         admit(member.name, member.size)
@@ -116,8 +112,6 @@ def unpack(archive: Path, target: Path) -> Path:
     except tarfile.FilterError as error:
         raise UsageError(f"{archive} is unsafe to unpack: {error}.") from None
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
-        raise UsageError(
-            f"{archive} is not a folder, nor a whole zip or tar archive without a password."
-        ) from None
+        raise UsageError(f"{archive} is not a folder, nor a whole zip or tar archive without a password.") from None
     inside = [path for path in target.iterdir() if not path.name.startswith((".", "__MACOSX"))]
     return inside[0] if len(inside) == 1 and inside[0].is_dir() else target

@@ -23,20 +23,14 @@ def assign_folds(segments: list[Segment], count: int | None, seed: int, findings
         for family in families:
             folds = sorted({segment.fold for segment in family} - {NO_FOLD})
             if len(folds) > 1:
-                examples = [
-                    next(f"{s.file} (fold {fold})" for s in family if s.fold == fold) for fold in folds
-                ]
-                findings.remark(
-                    "The same source in several given folds, which flatters results", ", ".join(examples)
-                )
+                examples = [next(f"{s.file} (fold {fold})" for s in family if s.fold == fold) for fold in folds]
+                findings.remark("The same source in several given folds, which flatters results", ", ".join(examples))
             home = folds[0] if folds else next(spare)
             for segment in family:
                 segment.fold = home if segment.fold == NO_FOLD else segment.fold
     else:
         if given:
-            findings.remark(
-                f"The {len(given)} given folds were replaced by {count} new ones, as --folds asks"
-            )
+            findings.remark(f"The {len(given)} given folds were replaced by {count} new ones, as --folds asks")
         _stratify(families, count or DEFAULT_FOLDS, seed, findings)
     _report_thin_classes(segments, findings)
 
@@ -56,11 +50,9 @@ def _families(segments: list[Segment], findings: Findings) -> list[list[Segment]
     first: dict[Hashable, int] = {}
     for index, segment in enumerate(segments):
         original = min(first.setdefault(("audio", segment.digest), index), copy_of.get(index, index))
-        recording = first.setdefault(("file", segment.file.partition("#t=")[0]), index)
+        recording = first.setdefault(("file", segment.recording), index)
         group = first.setdefault(("group", segment.group), index) if segment.group else index
-        if original != index and not segments[original].file.startswith(
-            f"{segment.file.partition('#t=')[0]}#t="
-        ):
+        if original != index and segments[original].recording != segment.recording:
             differ = " (labelled differently)" if segments[original].labels != segment.labels else ""
             findings.remark("The same audio twice", f"{segments[original].file} and {segment.file}{differ}")
         for other in (original, recording, group):
@@ -86,10 +78,10 @@ def _stratify(families: list[list[Segment]], wanted: int, seed: int, findings: F
     shuffled = [families[index] for index in np.random.default_rng(seed).permutation(len(families))]
     for family in sorted(shuffled, key=lambda family: -sum(bool(segment.labels) for segment in family)):
         brings = Counter(label for segment in family for label in segment.labels or [""])
-        crowding = sum(held[label] * (number / totals[label] ** 2) for label, number in brings.items())
+        crowding = np.sum([held[label] * (number / totals[label] ** 2) for label, number in brings.items()], 0)
         labelled = len(family) - brings[""]
         # An empty fold fills first; ties go to the smallest fold.
-        fold = int(np.lexsort((sizes, crowding, sizes > 0 if labelled else sizes < 0))[0])
+        fold = int(np.lexsort((sizes, crowding, (sizes > 0) & bool(labelled)))[0])
         sizes[fold] += labelled
         for label, number in brings.items():
             held[label][fold] += number

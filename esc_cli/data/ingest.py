@@ -78,12 +78,9 @@ class Ingester:
         try:
             with Recording(clips[0].path) as recording:
                 seconds = recording.declared_seconds or _measure_seconds(recording.path)
-                pieces = sorted(
-                    (piece for clip in clips for piece in _pieces(clip, seconds)), key=lambda p: p.start
-                )
+                pieces = sorted((piece for clip in clips for piece in _pieces(clip, seconds)), key=lambda p: p.start)
                 spans = [
-                    (round(p.start * self.rate), round((1e12 if p.end is None else p.end) * self.rate))
-                    for p in pieces
+                    (round(p.start * self.rate), round((1e12 if p.end is None else p.end) * self.rate)) for p in pieces
                 ]
                 blocks = resample(recording.blocks(), recording.rate, self.rate, self.bandwidth_hz)
                 for piece, samples in zip(pieces, cut_spans(blocks, spans), strict=True):
@@ -100,9 +97,7 @@ class Ingester:
             name += f"#t={clip.start:.3f},{clip.start + len(samples) / self.rate if clip.end is None else clip.end:.3f}"
         if not len(samples):
             if clip.labels:
-                done.findings.failures.append(
-                    f"{name} holds no sound: it is empty, or lies past the file's end"
-                )
+                done.findings.failures.append(f"{name} holds no sound: it is empty, or lies past the file's end")
             return
         samples = samples[sounding_span(samples)]
         if not len(samples):
@@ -159,7 +154,5 @@ def _measure_seconds(path: Path) -> float:
 def _energy_shares(power: Samples) -> Samples:
     """Of one clip, by band. The lowest bins are left out: wind and handling would swamp any call."""
     cumulative = np.cumsum([0, 0, 0, *power.sum(0)[2:]])
-    at_edges = np.interp(
-        np.linspace(0, power.shape[1], _SPECTRUM_BANDS + 1), np.arange(len(cumulative)), cumulative
-    )
+    at_edges = np.interp(np.linspace(0, power.shape[1], _SPECTRUM_BANDS + 1), np.arange(len(cumulative)), cumulative)
     return np.asarray(np.diff(at_edges) / (cumulative[-1] or 1), np.float32)

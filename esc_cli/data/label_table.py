@@ -61,11 +61,7 @@ def clips_of_rows(
     for row in rows:
         path = index.find(row["file"], row.where)
         if path is None:
-            cause = (
-                f"there is no sound file '{row['file']}' in {index.root}"
-                if row["file"]
-                else "it names no file"
-            )
+            cause = f"there is no sound file '{row['file']}' in {index.root}" if row["file"] else "it names no file"
             findings.failures.append(f"{row.where}: {cause}")
         elif not (labels := labels_of(row)):
             findings.remark("Rows with no label, left out", row.where)
@@ -74,9 +70,7 @@ def clips_of_rows(
             earlier = clips.get((path, clip.start, clip.end), clip)
             if earlier.fold != clip.fold:
                 raise row.error(f"{clip.name} is in fold {clip.fold} here, and in fold {earlier.fold} above.")
-            clips[path, clip.start, clip.end] = replace(
-                earlier, labels=tuple(sorted({*earlier.labels, *labels}))
-            )
+            clips[path, clip.start, clip.end] = replace(earlier, labels=tuple(sorted({*earlier.labels, *labels})))
     given = [row for row in rows if row["fold"]]
     if given and (blank := next((row for row in rows if row["label"] and not row["fold"]), None)):
         raise blank.error("its fold is empty, while other rows have one. Fill in all folds, or none.")
@@ -98,9 +92,7 @@ def _splitter(rows: list[Row], separator: str | None) -> Callable[[Row], list[st
         return [part.strip() for part in re.split(f"[{re.escape(marks)}]", cell) if part.strip()]
 
     if separator is not None:
-        return lambda row: (
-            [row["label"]] if separator == "none" and row["label"] else split(row["label"], separator)
-        )
+        return lambda row: [row["label"]] if separator == "none" and row["label"] else split(row["label"], separator)
     names = {name for row in rows for name in split(row["label"], ";|")}
     uses = Counter(part for name in names for part in set(split(name, ",")))
 
@@ -111,9 +103,7 @@ def _splitter(rows: list[Row], separator: str | None) -> Callable[[Row], list[st
             if all(part in names for part in parts):
                 labels += parts
             elif any(uses[part] > 1 for part in parts):
-                raise row.error(
-                    f"is '{name}' one label or several? Say so with --label-separator none or ','."
-                )
+                raise row.error(f"is '{name}' one label or several? Say so with --label-separator none or ','.")
             else:
                 labels.append(name)
         return labels

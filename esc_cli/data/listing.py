@@ -69,9 +69,7 @@ class FileIndex:
         best = [path for path, fit in fits.items() if fit == max(fits.values())]
         if len(best) > 1:
             choices = " or ".join(self.name(path) for path in best[:3])
-            raise UsageError(
-                f"{where}: '{written}' could be {choices}. Write its full name, with its folder."
-            )
+            raise UsageError(f"{where}: '{written}' could be {choices}. Write its full name, with its folder.")
         return best[0] if best else None
 
 

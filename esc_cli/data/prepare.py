@@ -22,17 +22,13 @@ from esc_cli.recipe.schema import PrepareRecipe
 FINDINGS_FILE = "findings.json"
 
 
-def prepare(
-    recipe: PrepareRecipe, out: Path | None = None, meter: Meter | None = None
-) -> tuple[Store, Findings]:
+def prepare(recipe: PrepareRecipe, out: Path | None = None, meter: Meter | None = None) -> tuple[Store, Findings]:
     """Write the store whole or not at all. An existing one is never changed."""
     meter, findings = meter or Meter(), Findings()
     recipe = _with_absolute_paths(recipe)
     scratch = next(folder for folder in (out or DATA_FOLDER / "new").absolute().parents if folder.exists())
     with open_source(recipe, scratch, findings, meter) as listing:
-        name = listing.benchmark or re.sub(
-            r"(\.(zip|tar|tgz|gz|bz2|xz))+$", "", Path(recipe.source).name, flags=re.I
-        )
+        name = listing.benchmark or re.sub(r"(\.(zip|tar|tgz|gz|bz2|xz))+$", "", Path(recipe.source).name, flags=re.I)
         out = out or _default_folder(name, recipe)
         with exclusive(out.resolve()):
             existing = _existing_store(out, recipe)
@@ -69,9 +65,7 @@ def _existing_store(out: Path, recipe: PrepareRecipe) -> Store | None:
     return Store.open(out)
 
 
-def _build(
-    folder: Path, name: str, listing: Listing, recipe: PrepareRecipe, findings: Findings, meter: Meter
-) -> Store:
+def _build(folder: Path, name: str, listing: Listing, recipe: PrepareRecipe, findings: Findings, meter: Meter) -> Store:
     source_rate = usual_rate(listing.clips) or benchmarks.SAMPLE_RATE
     rate = recipe.sample_rate or (benchmarks.SAMPLE_RATE if listing.benchmark else source_rate)
     bandwidth_hz = min(rate, source_rate) // 2

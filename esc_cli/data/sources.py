@@ -43,11 +43,7 @@ def open_source(recipe: PrepareRecipe, scratch: Path, findings: Findings, meter:
     archive = download(BENCHMARKS[name], meter) if name else path
     meter.start("Unpacking", None)
     with TemporaryDirectory(dir=scratch) as folder:
-        root = (
-            unpack_download(BENCHMARKS[name], archive, Path(folder))
-            if name
-            else unpack(archive, Path(folder))
-        )
+        root = unpack_download(BENCHMARKS[name], archive, Path(folder)) if name else unpack(archive, Path(folder))
         yield _list(root, name, recipe, findings)
 
 
@@ -77,9 +73,7 @@ def _own_clips(index: FileIndex, recipe: PrepareRecipe, findings: Findings) -> l
         is_annotation = labels.is_file() and labels in annotation_files(labels.parent, index)
         tables = [labels] if is_annotation else []
     if tables:
-        return read_annotated(
-            tables, index, findings, recipe.label_column, recipe.unannotated == "background"
-        )
+        return read_annotated(tables, index, findings, recipe.label_column, recipe.unannotated == "background")
     if labels:
         return read_label_table(labels, index, findings, recipe.label_column, recipe.label_separator)
     return _class_folders(index, findings)
@@ -109,28 +103,19 @@ def _background(folder: Path) -> list[Clip]:
     paths = sound_files(folder) if folder.is_dir() else []
     if not paths:
         raise UsageError(f"--background {folder} is not a folder with sound files in it.")
-    return [
-        Clip(path, f"{folder.resolve().name}/{path.relative_to(folder).as_posix()}", ()) for path in paths
-    ]
+    return [Clip(path, f"{folder.resolve().name}/{path.relative_to(folder).as_posix()}", ()) for path in paths]
 
 
 def _one_spelling(clips: list[Clip], findings: Findings) -> list[Clip]:
     """`Dog` and `dog` are one class, under its usual spelling. Single letters are codes, and stay apart."""
     spellings: dict[str, list[str]] = defaultdict(list)
     for label, _ in Counter(label for clip in clips for label in clip.labels).most_common():
-        spellings[" ".join(normalize("NFC", label).casefold().split()) if len(label) > 1 else label].append(
-            label
-        )
+        spellings[" ".join(normalize("NFC", label).casefold().split()) if len(label) > 1 else label].append(label)
     usual = {other: labels[0] for labels in spellings.values() for other in labels[1:]}
     if not usual:
         return clips
-    findings.remark(
-        "Spellings taken as one class", *(f"'{other}' as '{label}'" for other, label in usual.items())
-    )
-    return [
-        replace(clip, labels=tuple(sorted({usual.get(label, label) for label in clip.labels})))
-        for clip in clips
-    ]
+    findings.remark("Spellings taken as one class", *(f"'{other}' as '{label}'" for other, label in usual.items()))
+    return [replace(clip, labels=tuple(sorted({usual.get(label, label) for label in clip.labels}))) for clip in clips]
 
 
 def _group_by(clips: list[Clip], pattern: str, findings: Findings) -> list[Clip]:
@@ -141,9 +126,7 @@ def _group_by(clips: list[Clip], pattern: str, findings: Findings) -> list[Clip]
     found = [expression.search(clip.path.name) or expression.search(clip.name) for clip in clips]
     if not any(found):
         raise UsageError(f"--group-by '{pattern}' matches no file name, such as '{clips[0].name}'.")
-    if unmatched := [
-        clip.name for clip, match in zip(clips, found, strict=True) if clip.labels and not match
-    ]:
+    if unmatched := [clip.name for clip, match in zip(clips, found, strict=True) if clip.labels and not match]:
         findings.remark("In no group, as --group-by does not match them", *unmatched)
     return [
         replace(clip, group=match[min(expression.groups, 1)] or "") if match else clip

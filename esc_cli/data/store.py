@@ -31,6 +31,10 @@ class Segment:
     digest: str
     signature: str
 
+    @property
+    def recording(self) -> str:
+        return self.file.partition("#t=")[0]
+
 
 @dataclass
 class Store:
@@ -45,9 +49,7 @@ class Store:
     @classmethod
     def open(cls, folder: Path) -> Self:
         if not (folder / MANIFEST_FILE).is_file():
-            step = (
-                f"Run: esc prepare {folder}" if folder.exists() else "It does not exist; see `esc prepare`."
-            )
+            step = f"Run: esc prepare {folder}" if folder.exists() else "It does not exist; see `esc prepare`."
             raise UsageError(f"{folder} is not prepared data. {step}")
         try:
             manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
@@ -106,7 +108,5 @@ def find_store(folder: Path | None) -> Store:
     if not found:
         raise UsageError("There is no prepared data here. Run `esc prepare` first, or give --data.")
     if len(found) > 1:
-        raise UsageError(
-            "Several sets are prepared. Choose one:\n" + "\n".join(f"  --data {path}" for path in found)
-        )
+        raise UsageError("Several sets are prepared. Choose one:\n" + "\n".join(f"  --data {path}" for path in found))
     return Store.open(found[0])

@@ -32,9 +32,7 @@ def calibrate(scored: Scored, labelled_share: float) -> tuple[float, list[float]
 def fit_sharpness(scored: Scored, clips: Truth) -> float:
     """The inverse temperature with the least log loss on the chosen clips."""
     truth = scored.truth[clips]
-    return float(
-        min(_SHARPNESSES, key=lambda value: scored.task.log_loss(votes_at(scored, value)[clips], truth))
-    )
+    return float(min(_SHARPNESSES, key=lambda value: scored.task.log_loss(votes_at(scored, value)[clips], truth)))
 
 
 def votes_at(scored: Scored, sharpness: float) -> Scores:

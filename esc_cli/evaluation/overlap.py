@@ -16,8 +16,6 @@ def marks_of(segments: list[Segment]) -> list[str]:
 def already_heard(segments: list[Segment], marks: list[str]) -> set[int]:
     """The indices of segments that are marked audio, or come from a marked recording."""
     exact = {mark for mark in marks if ":" in mark}
-    similar = matches(
-        [segment.signature for segment in segments], [mark for mark in marks if mark not in exact]
-    )
+    similar = matches([segment.signature for segment in segments], [mark for mark in marks if mark not in exact])
     same = {index for index, s in enumerate(segments) if s.group in exact or _DIGEST + s.digest in exact}
     return same | {index for index, _ in similar}

@@ -10,13 +10,12 @@ from esc_cli.recipe.save import RECIPE_FILE, differences, save_recipe
 from esc_cli.recipe.schema import TrainRecipe
 
 RUNS_FOLDER = Path("runs")
+LOG_FILE = "log.csv"
 
 
 def read_run(run: Path) -> TrainRecipe:
     if not (run / RECIPE_FILE).is_file():
-        raise UsageError(
-            f"{run} is not a run: it has no {RECIPE_FILE}. `esc train` makes runs, under {RUNS_FOLDER}/."
-        )
+        raise UsageError(f"{run} is not a run: it has no {RECIPE_FILE}. `esc train` makes runs, under {RUNS_FOLDER}/.")
     return load_recipe(TrainRecipe, str(run / RECIPE_FILE))
 
 
@@ -33,15 +32,11 @@ def claim_run(run: Path, recipe: TrainRecipe, store: Store, hardware: str, start
             if stored.provenance.get("starting_model") != start:
                 changes.append("  from: another starting model")
             if changes:
-                raise UsageError(
-                    "\n".join([f"{run} holds a different run:", *changes, "Choose another --out."])
-                )
+                raise UsageError("\n".join([f"{run} holds a different run:", *changes, "Choose another --out."]))
             if stored.fold == recipe.fold and stored.data == recipe.data:
                 return
             if stored.fold != recipe.fold:
-                recipe = recipe.model_copy(
-                    update={"fold": "all"}
-                )  # so that the file repeats every model here
+                recipe = recipe.model_copy(update={"fold": "all"})  # so that the file repeats every model here
         save_recipe(
             run / RECIPE_FILE,
             recipe,
@@ -61,9 +56,7 @@ def training_data(run: Path) -> Store:
     if folder and not folder.exists():
         folder = DATA_FOLDER / folder.name  # the project may have moved
         if not folder.exists():
-            raise UsageError(
-                f"{run} was trained on {recipe.data}, which is gone. Say where it is with --data."
-            )
+            raise UsageError(f"{run} was trained on {recipe.data}, which is gone. Say where it is with --data.")
     store = find_store(folder)
     if not was_trained_on(recipe, store):
         raise UsageError(

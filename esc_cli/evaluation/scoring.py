@@ -9,7 +9,7 @@ import numpy as np
 from esc_cli.data.store import Segment, Store
 from esc_cli.errors import UsageError
 from esc_cli.evaluation.overlap import already_heard
-from esc_cli.inference.model_file import Heard, ModelInfo, fold_models
+from esc_cli.inference.model_file import Heard, ModelInfo, fold_models, plain_name
 from esc_cli.inference.scorer import Scorer
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
@@ -60,9 +60,9 @@ def score_folds(run: Path, store: Store, meter: Meter) -> Scored:
 def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
     """One model on the clips of another set whose classes it knows, matched by name."""
     scorer = Scorer(model, threads=1)
-    known = {_plain(name): index for index, name in enumerate(scorer.info.classes)}
+    known = {plain_name(name): index for index, name in enumerate(scorer.info.classes)}
     exact = {name: index for index, name in enumerate(scorer.info.classes)}
-    columns = {name: exact.get(name, known[_plain(name)]) for name in store.classes if _plain(name) in known}
+    columns = {name: exact.get(name, known[plain_name(name)]) for name in store.classes if plain_name(name) in known}
     if not columns:
         raise UsageError(
             f"{store.folder} and the model share no class name. The data has {', '.join(store.classes[:8])}; "
@@ -86,7 +86,7 @@ def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
 def _score(scorer: Scorer, store: Store, segments: list[Segment], meter: Meter) -> list[Scores]:
     def score(segment: Segment) -> Scores:
         samples = store.samples(segment, scorer.info.sample_rate, scorer.info.bandwidth_hz)
-        return np.stack([window.probabilities for window in scorer.score_clip(samples)])
+        return np.stack([window.scores for window in scorer.score_clip(samples)])
 
     scores = []
     for windows in ordered_map(score, segments):
@@ -100,7 +100,3 @@ def _truth(segments: list[Segment], columns: dict[str, int], info: ModelInfo) ->
     for row, segment in zip(truth, segments, strict=True):
         row[[columns[label] for label in segment.labels if label in columns]] = True
     return truth
-
-
-def _plain(name: str) -> str:
-    return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())

@@ -24,9 +24,7 @@ class Event:
     probability: float  # the highest among its windows
 
 
-def find_events(
-    windows: Iterable[Window], info: ModelInfo, thresholds: Scores, merge_gap: float
-) -> Iterator[Event]:
+def find_events(windows: Iterable[Window], info: ModelInfo, thresholds: Scores, merge_gap: float) -> Iterator[Event]:
     """Yield each event as soon as no later window can extend it; so not always in order of start."""
     gap = merge_gap * info.sample_rate
     growing: dict[int, tuple[int, int, float]] = {}
@@ -37,10 +35,8 @@ def find_events(
         return Event(next(seconds), next(seconds), info.classes[index], round(probability, 4))
 
     for window in windows:
-        yield from sorted(
-            finish(index) for index, (_, end, _) in list(growing.items()) if window.start - end > gap
-        )
-        present = np.flatnonzero(window.probabilities >= thresholds).tolist()
+        yield from sorted(finish(index) for index, (_, end, _) in list(growing.items()) if window.start - end > gap)
+        present = np.flatnonzero(window.scores >= thresholds).tolist()
         if not present or np.abs(window.samples).max(initial=0) < SILENCE_PEAK:
             continue
         start, end = (window.start + at for at in _active_span(window.samples))
@@ -51,7 +47,7 @@ def find_events(
             growing[index] = (
                 min(first, start),
                 max(last, end),
-                max(best, float(window.probabilities[index])),
+                max(best, float(window.scores[index])),
             )
     yield from sorted(finish(index) for index in list(growing))
 
@@ -68,6 +64,4 @@ def _active_span(samples: Samples) -> tuple[int, int]:
     if peak <= _STANDS_OUT * quiet:
         return 0, len(samples)
     active = np.flatnonzero(power >= max((quiet * peak) ** 0.5, peak * 1e-3))
-    return int(active[0]) * frame, len(samples) if active[-1] == _ENVELOPE_FRAMES - 1 else (
-        int(active[-1]) + 1
-    ) * frame
+    return int(active[0]) * frame, len(samples) if active[-1] == _ENVELOPE_FRAMES - 1 else (int(active[-1]) + 1) * frame

@@ -14,6 +14,7 @@ MODEL_FILE = "model.onnx"
 FINAL = "final"
 BUNDLED_NAME = "bundled"
 BUNDLED = Path(__file__).parent.parent / "bundled" / MODEL_FILE
+EXAMPLE_SOUND = BUNDLED.with_name("example.flac")
 
 # Metadata keys. Predicting parses only the first.
 INFO_KEY, RECIPE_KEY, HEARD_KEY = "esc.info", "esc.recipe", "esc.heard"
@@ -66,9 +67,7 @@ def fold_folder(run: Path, fold: int | None) -> Path:
 
 def fold_models(run: Path) -> dict[int, Path]:
     numbers = (path.parent.name.removeprefix("fold") for path in run.glob(f"fold*/{MODEL_FILE}"))
-    return {
-        fold: fold_folder(run, fold) / MODEL_FILE for fold in sorted(int(n) for n in numbers if n.isdecimal())
-    }
+    return {fold: fold_folder(run, fold) / MODEL_FILE for fold in sorted(int(n) for n in numbers if n.isdecimal())}
 
 
 def locate_model(model: str | Path | None) -> Path:
@@ -83,7 +82,10 @@ def locate_model(model: str | Path | None) -> Path:
         if candidate.is_file():
             return candidate
     if path.is_dir():
-        raise UsageError(
-            f"{path} holds no finished model. If it is a run, repeat its `esc train` to finish it."
-        )
+        raise UsageError(f"{path} holds no finished model. If it is a run, repeat its `esc train` to finish it.")
     raise UsageError(f"There is no model file or run at {path}.")
+
+
+def plain_name(label: str) -> str:
+    """The form in which class names are compared: `Car horn` is `car_horn`."""
+    return " ".join(label.casefold().replace("_", " ").replace("-", " ").split())

@@ -1,5 +1,6 @@
 """The one window scorer, behind both `evaluate` and `predict`."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,7 @@ INPUT, PROBABILITIES, EMBEDDING = "waveform", "probabilities", "embedding"
 class Window:
     start: int  # in the file, in samples at the model's rate
     samples: Samples  # the file's own, without fill
-    probabilities: Scores
+    scores: Scores  # each class's probability, unless another output was asked for
 
 
 class Scorer:
@@ -46,6 +47,9 @@ class Scorer:
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self.info = ModelInfo.from_metadata(self.metadata, path)
 
+    def digest(self) -> str:
+        return hashlib.sha256(self.path.read_bytes()).hexdigest()[:16]
+
     def run(self, windows: Samples, output: str = PROBABILITIES) -> Scores:
         """[windows, samples] to a row for each. One at a time stays in cache, and suits folded kernels."""
         return np.concatenate([self._session.run([output], {INPUT: window[None]})[0] for window in windows])
@@ -57,16 +61,16 @@ class Scorer:
         windows = np.stack([window_at(samples[span], start, info.window, info.fill) for start in starts])
         return [span.start + start for start in starts], windows
 
-    def score_clip(self, samples: Samples) -> list[Window]:
+    def score_clip(self, samples: Samples, output: str = PROBABILITIES) -> list[Window]:
         starts, windows = self.clip_windows(samples)
         return [
-            Window(max(start, 0), samples[max(start, 0) : start + self.info.window], probabilities)
-            for start, probabilities in zip(starts, self.run(windows), strict=True)
+            Window(max(start, 0), samples[max(start, 0) : start + self.info.window], scores)
+            for start, scores in zip(starts, self.run(windows, output), strict=True)
         ]
 
-    def score_stream(self, blocks: Iterable[Samples], hop: int) -> Iterator[Window]:
+    def score_stream(self, blocks: Iterable[Samples], hop: int, output: str = PROBABILITIES) -> Iterator[Window]:
         for starts, pieces in slide(blocks, self.info.window, hop):
             windows = pieces
             if pieces.shape[1] < self.info.window:
                 windows = window_at(pieces[0], 0, self.info.window, self.info.fill)[None]
-            yield from map(Window, starts, pieces, self.run(windows))
+            yield from map(Window, starts, pieces, self.run(windows, output))

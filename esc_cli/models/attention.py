@@ -22,12 +22,8 @@ class ImprovedAttention(nn.Module):
 
     def forward(self, profile: Tensor) -> Tensor:
         # Nothing lies between the two convolutions, so they are one, at a quarter of the cost.
-        kernel = (self.reduce.weight[..., 0] @ self.local.weight.flatten(1)).view(
-            -1, *self.local.weight.shape[1:]
-        )
-        local = self.norm(
-            nn.functional.conv1d(profile, kernel, padding=kernel.shape[2] // 2)
-        ).relu()  # Eq. 2, 8
+        kernel = (self.reduce.weight[..., 0] @ self.local.weight.flatten(1)).view(-1, *self.local.weight.shape[1:])
+        local = self.norm(nn.functional.conv1d(profile, kernel, padding=kernel.shape[2] // 2)).relu()  # Eq. 2, 8
         scores: Tensor = self.dense(local.mean(2))  # Eq. 3, 9
         return scores.softmax(1)  # Eq. 4, 10
 

@@ -35,5 +35,5 @@ def _create(name: str, pretrained: bool) -> tuple[nn.Module, tuple[int, int] | N
             f"Cannot get the pretrained weights of '{name}': {str(error).splitlines()[0]}\n"
             "Check the name, and that this machine reaches huggingface.co."
         ) from None
-    config = network.pretrained_cfg
+    config = vars(network)["pretrained_cfg"]
     return network, config["input_size"][1:] if config.get("fixed_input_size") else None

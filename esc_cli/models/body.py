@@ -8,6 +8,8 @@ _FLOOR = 1e-7  # 70 dB below the window's loudest frame
 class Body(nn.Module):
     """Features [clips, frames, bands] to an embedding, and that to a logit for each output."""
 
+    class_layers: tuple[str, ...] = ("classifier.",)  # those whose shape and meaning follow from the classes
+
     def __init__(self, embedding: int, outputs: int) -> None:
         super().__init__()
         self.classifier = nn.Linear(embedding, outputs)

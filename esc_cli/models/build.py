@@ -16,7 +16,7 @@ def build_body(recipe: TrainRecipe, sample_rate: int, outputs: int) -> Body:
         body = ConvNet(recipe, sample_rate, outputs)
     for module in body.modules():
         if isinstance(module, torch.nn.Conv2d):
-            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            module.to(memory_format=torch.channels_last)
     return body
 
 

@@ -18,18 +18,14 @@ from esc_cli.recipe import schema
 TFC_BANDS = 64
 
 
-def _conv(
-    inputs: int, outputs: int, size: tuple[int, int] = (3, 3), stride: int = 1, pad: int = 1
-) -> nn.Conv2d:
+def _conv(inputs: int, outputs: int, size: tuple[int, int] = (3, 3), stride: int = 1, pad: int = 1) -> nn.Conv2d:
     conv = nn.Conv2d(inputs, outputs, size, stride, pad, bias=False)
     nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
     return conv
 
 
 def _norm_relu(channels: int, pool: tuple[int, int] | None = None) -> nn.Sequential:
-    return nn.Sequential(
-        nn.BatchNorm2d(channels), *([nn.MaxPool2d(pool)] if pool else []), nn.ReLU(inplace=True)
-    )
+    return nn.Sequential(nn.BatchNorm2d(channels), *([nn.MaxPool2d(pool)] if pool else []), nn.ReLU(inplace=True))
 
 
 class TimeFrequencyConversion(nn.Module):
@@ -68,9 +64,7 @@ class MelStem(nn.Module):
 class Block(nn.Module):
     """The paper's HLFE block or, as `residual`, one that pools first and so costs far less."""
 
-    def __init__(
-        self, inputs: int, outputs: int, config: schema.Model, dynamic: bool, pool: tuple[int, int]
-    ) -> None:
+    def __init__(self, inputs: int, outputs: int, config: schema.Model, dynamic: bool, pool: tuple[int, int]) -> None:
         super().__init__()
         self.residual = config.block == "residual"
         self.first = dynamic_layer(inputs, outputs, config.dynamic) if dynamic else _conv(inputs, outputs)
@@ -80,9 +74,7 @@ class Block(nn.Module):
             nn.BatchNorm2d(outputs),
             GatedLinearUnit(outputs) if gated else nn.ReLU(inplace=True),
         )
-        self.second = nn.Sequential(
-            _conv(outputs, outputs), _norm_relu(outputs, None if self.residual else pool)
-        )
+        self.second = nn.Sequential(_conv(outputs, outputs), _norm_relu(outputs, None if self.residual else pool))
 
     def forward(self, maps: Tensor) -> Tensor:
         maps = self.activate(self.first(maps))
@@ -95,18 +87,14 @@ class ConvNet(Body):
         config, is_mel = recipe.model, recipe.frontend.kind == "mel"
         super().__init__(config.embedding or outputs, outputs)
         self.stem = (
-            MelStem(config.stem, recipe.frontend.bands)
-            if is_mel
-            else TimeFrequencyConversion(config.stem, sample_rate)
+            MelStem(config.stem, recipe.frontend.bands) if is_mel else TimeFrequencyConversion(config.stem, sample_rate)
         )
         bands = ((recipe.frontend.bands if is_mel else TFC_BANDS) + 1) // 2
         widths = (config.stem, *config.widths)
         self.blocks = nn.Sequential()
         for number in range(1, len(widths)):
             pool = (min(2, bands), 2)
-            self.blocks.append(
-                Block(*widths[number - 1 : number + 1], config, number in config.dynamic_blocks, pool)
-            )
+            self.blocks.append(Block(widths[number - 1], widths[number], config, number in config.dynamic_blocks, pool))
             bands //= pool[0]
         self.pools_peak = config.embedding is not None
         dropout = nn.Dropout(config.dropout)
@@ -118,6 +106,7 @@ class ConvNet(Body):
         else:
             self.tail = nn.Sequential(dropout, _conv(widths[-1], outputs, (1, 1), pad=0), _norm_relu(outputs))
             self.dropout = nn.Identity()
+            self.class_layers = ("classifier.", "tail.")
 
     def embed(self, features: Tensor) -> Tensor:
         maps = self.tail(self.blocks(self.stem(features)))

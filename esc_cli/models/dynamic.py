@@ -37,9 +37,7 @@ class DynamicConv(nn.Module):
         self.axes, self.folds = axes, config.attention != "per_position"
         sizes, width = ((3, 5, 7), outputs // 4) if config.multi_scale else ((3,), outputs)
         attention = ATTENTIONS[config.attention]
-        self.attentions = nn.ModuleList(
-            attention(inputs, size, config.kernels) for size in sizes for _ in axes
-        )
+        self.attentions = nn.ModuleList(attention(inputs, size, config.kernels) for size in sizes for _ in axes)
         # Per scale: [branches × kernels × width, size, size, inputs], the order that convolutions read fastest.
         self.bases = nn.ParameterList(
             _he_normal(len(axes) * config.kernels * width, size, size, inputs, fan_in=inputs * size**2)
@@ -70,14 +68,10 @@ class DynamicConv(nn.Module):
         if self.folds:
             kernels = [_blend(torch.cat(w, 1), basis) for w, basis in zip(by_scale, self.bases, strict=True)]
             if points is not None:
-                kernels.insert(
-                    0, points.to(kernels[0].dtype)[None, :, None, None].expand(len(maps), -1, -1, -1, -1)
-                )
+                kernels.insert(0, points.to(kernels[0].dtype)[None, :, None, None].expand(len(maps), -1, -1, -1, -1))
             out = convolve_per_clip(maps, kernels)
         else:
-            scales = [
-                self._per_position(maps, w, basis) for w, basis in zip(by_scale, self.bases, strict=True)
-            ]
+            scales = [self._per_position(maps, w, basis) for w, basis in zip(by_scale, self.bases, strict=True)]
             out = torch.cat(scales if points is None else [_pointwise(maps, points), *scales], 1)
         return out if self.shortcut is None else out + _pointwise(maps, self.shortcut * alpha[2])
 
@@ -89,7 +83,8 @@ class DynamicConv(nn.Module):
             for weight, axis in zip(weights, self.axes, strict=True)
         ]
         grid = torch.cat(grids, 1).permute(0, 2, 3, 1)[..., None].to(every.dtype)
-        return (every.permute(0, 2, 3, 1).unflatten(3, (grid.shape[3], -1)) * grid).sum(3).permute(0, 3, 1, 2)
+        by_kernel: Tensor = every.permute(0, 2, 3, 1).unflatten(3, (grid.shape[3], -1))
+        return (by_kernel * grid).sum(3).permute(0, 3, 1, 2)
 
 
 def _blend(weights: Tensor, basis: Tensor) -> Tensor:

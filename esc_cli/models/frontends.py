@@ -34,9 +34,7 @@ class MelPower(nn.Module):
         bins = self.frame // 2 + 1
         filters = _mel_filters(bins, self.bands, sample_rate, bandwidth_hz)
         used = filters.any(1)
-        angles = torch.outer(torch.arange(bins)[used].double(), torch.arange(self.frame)) * (
-            2 * math.pi / self.frame
-        )
+        angles = torch.outer(torch.arange(bins)[used].double(), torch.arange(self.frame)) * (2 * math.pi / self.frame)
         basis = torch.cat([angles.cos(), angles.sin()]) * torch.hann_window(self.frame, dtype=torch.float64)
         basis -= basis.mean(1, keepdim=True)  # deaf to a constant offset
         self.register_buffer("basis", basis.float()[:, None], persistent=False)

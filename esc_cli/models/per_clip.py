@@ -17,9 +17,7 @@ def convolve_per_clip(maps: Tensor, kernels: list[Tensor]) -> Tensor:
     if clips == 1 or (maps.is_cpu and bands * frames >= _LARGE_MAP):
         # One clip's map stays in cache, which is worth more than the calls cost.
         singles = maps.split(1)
-        scales = [
-            torch.cat([_convolve(*pair) for pair in zip(singles, scale, strict=True)]) for scale in kernels
-        ]
+        scales = [torch.cat([_convolve(*pair) for pair in zip(singles, scale, strict=True)]) for scale in kernels]
         return torch.cat(scales, 1)
     # Clips become the groups of one convolution. Channels stay innermost throughout.
     grouped = maps.permute(2, 3, 0, 1).reshape(1, bands, frames, clips * channels).permute(0, 3, 1, 2)

@@ -34,9 +34,7 @@ def shipped_recipe(name: str) -> Path:
     shipped = shipped_recipes()
     if (key := name.lower().removesuffix(".yaml")) in shipped:
         return shipped[key]
-    raise UsageError(
-        f"There is no recipe or file called '{name}'.{suggestion(key, shipped)} `esc recipes` lists them."
-    )
+    raise UsageError(f"There is no recipe or file called '{name}'.{suggestion(key, shipped)} `esc recipes` lists them.")
 
 
 def load_recipe(
@@ -55,9 +53,7 @@ def load_recipe(
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        raise UsageError(
-            describe_problems(error, kind, f"Recipe '{name}'" if name else "The command")
-        ) from None
+        raise UsageError(describe_problems(error, kind, f"Recipe '{name}'" if name else "The command")) from None
 
 
 def merge(base: Values, changes: Values) -> Values:
@@ -65,9 +61,7 @@ def merge(base: Values, changes: Values) -> Values:
     for key, value in changes.items():
         is_section = isinstance(merged.get(key), dict)
         # A section whose keys are all commented out reads as None, and changes nothing.
-        merged[key] = (
-            merge(merged[key], value or {}) if is_section and isinstance(value, dict | None) else value
-        )
+        merged[key] = merge(merged[key], value or {}) if is_section and isinstance(value, dict | None) else value
     return merged
 
 
@@ -78,9 +72,7 @@ def _with_parents(path: Path, kind: type[Recipe], children: tuple[Path, ...]) ->
         raise UsageError(f"{path} is too large to be a recipe: the limit is {MAX_BYTES // 1024} KiB.")
     values = _parse(path.read_bytes(), f"Recipe {path}")
     if not isinstance(values, dict):
-        raise UsageError(
-            f"Recipe {path} should hold `key: value` lines. `esc recipes quick` prints an example."
-        )
+        raise UsageError(f"Recipe {path} should hold `key: value` lines. `esc recipes quick` prints an example.")
     version = values.pop("format", FORMAT)
     if not str(version).isdecimal():
         raise UsageError(f"Recipe {path}: format should be a whole number, not '{version}'.")
@@ -91,9 +83,7 @@ def _with_parents(path: Path, kind: type[Recipe], children: tuple[Path, ...]) ->
         return values
     parent_path = find_recipe(str(parent), path.parent)
     inherited = _with_parents(parent_path, kind, (*children, path.resolve()))
-    return merge(
-        {key: value for key, value in inherited.items() if key not in ("name", "description")}, values
-    )
+    return merge({key: value for key, value in inherited.items() if key not in ("name", "description")}, values)
 
 
 def _parse_setting(setting: str) -> Values:
@@ -113,10 +103,10 @@ class _Loader(yaml.SafeLoader):
 
     depth = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent) or self.depth > MAX_DEPTH:
             problem = f"recipes take no aliases, and no more than {MAX_DEPTH} levels; use `extends`"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())  # type: ignore[no-untyped-call]
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())
         self.depth += 1
         node = super().compose_node(parent, index)
         self.depth -= 1
@@ -128,9 +118,7 @@ class _Loader(yaml.SafeLoader):
         for key_node, value_node in node.value:
             key = str(key_node.value).lower()
             if key in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"'{key}' is given twice", problem_mark=key_node.start_mark
-                )
+                raise yaml.MarkedYAMLError(problem=f"'{key}' is given twice", problem_mark=key_node.start_mark)
             seen.add(key)
             values = merge(values, _nested(key, self.construct_object(value_node, deep=True)))
         return values
@@ -149,6 +137,4 @@ def _parse(text: bytes | str, where: str) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(f"{where}{line} is not valid YAML: {error.problem}.") from None
     except (yaml.YAMLError, ValueError) as error:
-        raise UsageError(
-            f"{where} cannot be read ({str(error).splitlines()[0]}). Save it as UTF-8 YAML."
-        ) from None
+        raise UsageError(f"{where} cannot be read ({str(error).splitlines()[0]}). Save it as UTF-8 YAML.") from None

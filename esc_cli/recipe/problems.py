@@ -40,9 +40,7 @@ def describe_problems(error: ValidationError, kind: type[BaseModel], subject: st
 def _similar_key(path: list[str], keys: list[str]) -> str:
     """Compare last parts, so that a key in the wrong section is found too. Its own section goes first."""
     section = ".".join(path[:-1])
-    by_leaf = {
-        key.rpartition(".")[2]: key for key in sorted(keys, key=lambda k: k.rpartition(".")[0] == section)
-    }
+    by_leaf = {key.rpartition(".")[2]: key for key in sorted(keys, key=lambda k: k.rpartition(".")[0] == section)}
     close = get_close_matches(path[-1], list(by_leaf), n=1)
     return f" Did you mean '{by_leaf[close[0]]}'?" if close else ""
 

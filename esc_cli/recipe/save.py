@@ -30,9 +30,7 @@ def save_recipe(target: Path, recipe: Recipe, **provenance: object) -> None:
 
 def differences(stored: Recipe, wanted: Recipe) -> list[str]:
     """A line for each key that would change the result."""
-    old, new = (
-        dict(_flat(recipe.model_dump(mode="json", exclude=recipe.INCIDENTAL))) for recipe in (stored, wanted)
-    )
+    old, new = (dict(_flat(recipe.model_dump(mode="json", exclude=recipe.INCIDENTAL))) for recipe in (stored, wanted))
     return [f"  {key}: {old[key]} there, {new[key]} now" for key in new if old[key] != new[key]]
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 FORMAT = 1
+MEL_AUGMENTATIONS = ("warp", "equaliser_db", "reverb", "noise", "lowpass", "contrast", "mask")
 
 
 def _not_yes_or_no(value: object) -> object:
@@ -49,9 +50,7 @@ class Dynamic(Section):
     """The first layer of a dynamic block. The defaults make PTFMSA."""
 
     attention: Literal["classic", "per_position", "improved"] = "improved"
-    branches: Literal["frequency", "time", "frequency_then_time", "time_then_frequency", "parallel"] = (
-        "parallel"
-    )
+    branches: Literal["frequency", "time", "frequency_then_time", "time_then_frequency", "parallel"] = "parallel"
     multi_scale: bool = True
     kernels: Annotated[Whole, Field(ge=1, le=32)] = 4
     activation: Literal["glu", "relu"] = "glu"
@@ -157,19 +156,13 @@ class TrainRecipe(Recipe):
     def _parts_fit(self) -> Self:
         if self.start_from:
             return self  # the starting model brings its own front end
-        needs = self.mel_only_keys()
+        needs = [f"augment.{key}" for key in MEL_AUGMENTATIONS if getattr(self.augment, key) != getattr(Augment(), key)]
+        needs += ["model.backbone"] * bool(self.model.backbone)
         if self.frontend.kind != "mel" and needs:
             raise ValueError(f"{', '.join(needs)}: only for frontend.kind mel")
         if self.frontend.kind == "mel" and self.crop < self.frontend.frame:
             raise ValueError("audio.window and augment.crop must hold at least one frontend.frame")
         return self
-
-    def mel_only_keys(self) -> list[str]:
-        keys = ["model.backbone"] if self.model.backbone else []
-        for key in ("warp", "equaliser_db", "reverb", "noise", "lowpass", "contrast", "mask"):
-            if getattr(self.augment, key) != getattr(Augment(), key):
-                keys.append(f"augment.{key}")
-        return keys
 
 
 class EvaluateRecipe(Recipe):

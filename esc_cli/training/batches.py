@@ -66,11 +66,7 @@ class Batches:
         below = positions.floor()
         if self.is_mel:
             crops = self._read(below.long() + self.starts[segments, None])
-            return (
-                augment.recolour(crops, self.config)
-                if self.config.warp > 1 or self.config.equaliser_db
-                else crops
-            )
+            return augment.recolour(crops, self.config) if self.config.warp > 1 or self.config.equaliser_db else crops
         rows = below.long().add_(self.starts[segments, None])
         return self._read(rows).lerp_(
             self._read(rows.add_(1).clamp_(max=len(self.frames) - 1)), positions.sub_(below)[..., None]

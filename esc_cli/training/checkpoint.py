@@ -8,13 +8,13 @@ from pathlib import Path
 import torch
 
 from esc_cli.errors import EscError, require_known_format
-from esc_cli.files import atomic, write_text
+from esc_cli.evaluation.run_folder import LOG_FILE
+from esc_cli.files import write_bytes, write_text
 from esc_cli.models.body import Body
 from esc_cli.training.optimizers import Optimizer
 
 FORMAT = 1
 CHECKPOINT_FILE = "checkpoint.pt"
-LOG_FILE = "log.csv"
 
 Log = list[dict[str, float]]
 
@@ -29,8 +29,7 @@ def save_checkpoint(folder: Path, body: Body, optimizer: Optimizer | None, log: 
     }
     # Through memory, as torch.save reports a full disk as an obscure RuntimeError.
     torch.save(state, buffer := io.BytesIO())
-    with atomic(folder / CHECKPOINT_FILE) as draft:
-        draft.write_bytes(buffer.getbuffer())
+    write_bytes(folder / CHECKPOINT_FILE, buffer.getbuffer())
     _write_log(folder, log)
 
 
@@ -42,9 +41,7 @@ def restore_checkpoint(folder: Path, body: Body, optimizer: Optimizer) -> Log:
     try:
         state = torch.load(io.BytesIO(path.read_bytes()), map_location="cpu", weights_only=True)
     except (RuntimeError, EOFError, ValueError, pickle.UnpicklingError):
-        raise EscError(
-            f"{path} is damaged. Delete it, and the same command trains this fold afresh."
-        ) from None
+        raise EscError(f"{path} is damaged. Delete it, and the same command trains this fold afresh.") from None
     require_known_format(f"The checkpoint {path}", state["format"], FORMAT)
     body.load_state_dict(state["weights"])
     if state["optimizer"]:

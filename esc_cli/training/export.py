@@ -4,6 +4,7 @@ import json
 import logging
 import warnings
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -40,9 +41,7 @@ class Classifier(nn.Module):
 
     def forward(self, waveform: Tensor) -> tuple[Tensor, Tensor]:
         embedding = self.body.embed(self.frontend(waveform))
-        return self.task.activate(self.body.classifier(embedding) * self.sharpness)[
-            :, : self.classes
-        ], embedding
+        return self.task.activate(self.body.classifier(embedding) * self.sharpness)[:, : self.classes], embedding
 
 
 class _WeightsAsInputs(nn.Module):
@@ -50,12 +49,10 @@ class _WeightsAsInputs(nn.Module):
 
     def __init__(self, classifier: Classifier, names: list[str]) -> None:
         super().__init__()
-        self.call = lambda waveform, weights: torch.func.functional_call(
-            classifier, dict(zip(names, weights, strict=True)), (waveform,)
-        )
+        self.names, self.call = names, partial(torch.func.functional_call, classifier)
 
     def forward(self, waveform: Tensor, weights: list[Tensor]) -> tuple[Tensor, Tensor]:
-        outputs: tuple[Tensor, Tensor] = self.call(waveform, weights)
+        outputs: tuple[Tensor, Tensor] = self.call(dict(zip(self.names, weights, strict=True)), (waveform,))
         return outputs
 
 
@@ -64,18 +61,13 @@ def export_model(
 ) -> None:
     """`network` is what rebuilds the body. The file appears only once it agrees with torch."""
     classifier = Classifier(frontend, body, info).eval()
-    weights = {
-        name: value.contiguous()
-        for name, value in classifier.state_dict().items()
-        if value.is_floating_point()
-    }
+    weights = {name: value.contiguous() for name, value in classifier.state_dict().items() if value.is_floating_point()}
     key = json.dumps([network, info.task, len(info.classes), body.classifier.out_features])
     if key not in _graphs:
         _graphs[key] = _trace(classifier, weights, info.window)
     model = onnx.load_model_from_string(_graphs[key])
     model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(value.numpy(), name.removeprefix("body."))
-        for name, value in weights.items()
+        onnx.numpy_helper.from_array(value.numpy(), name.removeprefix("body.")) for name, value in weights.items()
     )
     metadata = {
         INFO_KEY: info.to_json(),
@@ -91,9 +83,7 @@ def export_model(
 def check_against_torch(path: Path, classifier: Classifier) -> float:
     """The largest difference in probability, on noise under a random envelope."""
     scorer, random = Scorer(path, threads=1), np.random.default_rng(0)
-    envelope = np.repeat(random.random((2, 32)) ** 4, scorer.info.window // 32 + 1, axis=1)[
-        :, : scorer.info.window
-    ]
+    envelope = np.repeat(random.random((2, 32)) ** 4, scorer.info.window // 32 + 1, axis=1)[:, : scorer.info.window]
     windows = (0.3 * envelope * random.normal(size=envelope.shape)).astype(np.float32)
     with torch.no_grad():
         expected = classifier(torch.from_numpy(windows))[0].numpy()

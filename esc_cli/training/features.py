@@ -45,9 +45,7 @@ def load_features(plan: Plan, fallback: Path, device: torch.device, meter: Meter
         plan.bandwidth_hz,
         plan.frontend_bandwidth_hz,
     )
-    key = hashlib.sha256(
-        repr((*settings, frontend.bands, frontend.frame, frontend.hop)).encode()
-    ).hexdigest()[:12]
+    key = hashlib.sha256(repr((*settings, frontend.bands, frontend.frame, frontend.hop)).encode()).hexdigest()[:12]
     folder = plan.store.folder / "cache" / key
     try:
         _write_once(folder, plan, meter)
@@ -91,6 +89,4 @@ def _write_once(folder: Path, plan: Plan, meter: Meter) -> None:
 def _all_samples(plan: Plan) -> Iterator[Samples]:
     store, rate = plan.store, plan.sample_rate
     recorded = ordered_map(lambda segment: store.samples(segment, rate, plan.bandwidth_hz), store.segments)
-    return chain(
-        recorded, (join(resample([sound], rate, rate, plan.bandwidth_hz)) for sound in steady_sounds(rate))
-    )
+    return chain(recorded, (join(resample([sound], rate, rate, plan.bandwidth_hz)) for sound in steady_sounds(rate)))

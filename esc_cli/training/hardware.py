@@ -30,9 +30,7 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
     if device == "auto":
         device = next(name for name, present in available.items() if present)
     if not available[device]:
-        raise UsageError(
-            f"torch finds no {device} device on this machine. Leave --device out to use what there is."
-        )
+        raise UsageError(f"torch finds no {device} device on this machine. Leave --device out to use what there is.")
     if device == "cuda":
         torch.backends.cudnn.benchmark = True
         has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)

@@ -16,22 +16,19 @@ from esc_cli.training.features import Features
 from esc_cli.training.hardware import Hardware
 from esc_cli.training.optimizers import Optimizer, rate_factor
 from esc_cli.training.plan import Plan
-from esc_cli.training.transfer import start_from_model
 
 
 class Trainer:
     """Trains one fold's model, from its checkpoint if it has one."""
 
-    def __init__(
-        self, plan: Plan, features: Features, fold: int | None, folder: Path, hardware: Hardware
-    ) -> None:
+    def __init__(self, plan: Plan, features: Features, fold: int | None, folder: Path, hardware: Hardware) -> None:
         self.plan, self.fold, self.folder, self.hardware = plan, fold, folder, hardware
         self.batches = Batches(plan, features, fold, hardware.device)
         self.sizes = plan.batch_sizes(fold)
         self._seed(epoch=0)
         self.body: Body = plan.new_body().to(hardware.device)
         if model := plan.starting_model(fold):
-            start_from_model(self.body, model, plan)
+            model.pass_on(self.body, (model.info.classes, model.info.task) == (plan.store.classes, plan.task.name))
         self.optimizer = Optimizer(self.body, plan.recipe.train)
         self.log = restore_checkpoint(folder, self.body, self.optimizer)
 
@@ -42,9 +39,7 @@ class Trainer:
         for epoch in range(len(self.log) + 1, config.epochs + 1):
             began = time.perf_counter()
             loss = self._train_epoch(epoch, on_step)
-            if not math.isfinite(loss) or not all(
-                value.isfinite().all() for value in self.body.state_dict().values()
-            ):
+            if not math.isfinite(loss) or not all(value.isfinite().all() for value in self.body.state_dict().values()):
                 kept = f"The checkpoint of epoch {epoch - 1} is kept in {self.folder}. " if self.log else ""
                 raise EscError(
                     f"The loss became NaN or infinite in epoch {epoch}, so training stopped. {kept}"
@@ -61,9 +56,7 @@ class Trainer:
                     ),
                 }
             )
-            save_checkpoint(
-                self.folder, self.body, self.optimizer if epoch < config.epochs else None, self.log
-            )
+            save_checkpoint(self.folder, self.body, self.optimizer if epoch < config.epochs else None, self.log)
         return self.body.cpu().eval()
 
     def _train_epoch(self, epoch: int, on_step: Callable[[int, str], None]) -> float:
@@ -85,6 +78,4 @@ class Trainer:
     def _seed(self, epoch: int) -> None:
         """All randomness follows from seed, fold and epoch, so a checkpoint needs no random state."""
         fold = 0 if self.fold is None else self.fold + 1
-        torch.manual_seed(
-            int(np.random.SeedSequence([self.plan.recipe.seed, fold, epoch]).generate_state(1)[0])
-        )
+        torch.manual_seed(int(np.random.SeedSequence([self.plan.recipe.seed, fold, epoch]).generate_state(1)[0]))

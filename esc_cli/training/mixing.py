@@ -20,9 +20,9 @@ def peak_gain_db(waves: Tensor, rate: int) -> Tensor:
     frame = min(2 ** round(math.log2(_FRAME_SECONDS * rate)), waves.shape[1])
     frames = waves.unfold(1, frame, frame // 2) * torch.hann_window(frame, device=waves.device)
     weights = 10 ** (a_weighting_db(torch.fft.rfftfreq(frame, 1 / rate)) / 10)
-    energy = torch.view_as_real(torch.fft.rfft(frames)).flatten(2).square_() @ weights.repeat_interleave(
-        2
-    ).to(waves.device)
+    energy = torch.view_as_real(torch.fft.rfft(frames)).flatten(2).square_() @ weights.repeat_interleave(2).to(
+        waves.device
+    )
     return (10 * energy.amax(1).log10()).clamp(min=_FLOOR_DB)
 
 

@@ -29,15 +29,11 @@ class Optimizer:
         rest, rate, decay = list(body.parameters()), config.learning_rate, config.weight_decay
         if config.optimizer == "muon":
             # Muon takes only matrices, so it is given a flat view of each kernel's own memory.
-            self._muon = [
-                (weight, _flat(weight.detach(), weight)) for weight in rest if _suits_muon(weight, body)
-            ]
+            self._muon = [(weight, _flat(weight.detach(), weight)) for weight in rest if _suits_muon(weight, body)]
             rest = [weight for weight in rest if not _suits_muon(weight, body)]
         if self._muon:
             views = [view for _, view in self._muon]
-            self._parts.append(
-                (torch.optim.Muon(views, config.muon_rate, weight_decay=decay), config.muon_rate)
-            )
+            self._parts.append((torch.optim.Muon(views, config.muon_rate, weight_decay=decay), config.muon_rate))
         if config.optimizer == "sgd":
             self._parts.append((torch.optim.SGD(rest, rate, 0.9, weight_decay=decay, nesterov=True), rate))
         else:

@@ -1,6 +1,5 @@
 """Fitting a recipe to the data: everything that is settled before any training starts."""
 
-import json
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,16 +7,15 @@ from pathlib import Path
 
 from esc_cli.data.store import Segment, Store
 from esc_cli.errors import UsageError
-from esc_cli.inference.model_file import BUNDLED_NAME, RECIPE_KEY, fold_models, locate_model
-from esc_cli.inference.scorer import Scorer
+from esc_cli.inference.model_file import BUNDLED_NAME, fold_models, locate_model
 from esc_cli.models.body import Body
 from esc_cli.models.build import build_body
 from esc_cli.models.frontends import Frontend, build_frontend, frame_count
-from esc_cli.recipe.schema import TrainRecipe
+from esc_cli.recipe.schema import MEL_AUGMENTATIONS, Augment, TrainRecipe
 from esc_cli.tasks import MultiLabel, SingleLabel, Task
+from esc_cli.training.transfer import NETWORK_SECTIONS, TrainedModel
 
 USUAL_RATE = 16_000
-NETWORK_SECTIONS = ("audio", "frontend", "model")
 
 _ENERGY_WORTH_OWN_RATE = 0.25
 _MIN_EXAMPLES_PER_EPOCH = 64
@@ -71,10 +69,13 @@ class Plan:
         steps = max(1, min(math.ceil(examples / train.batch_size), examples // 2))
         return [max(2, (examples + step) // steps) for step in range(steps)]
 
-    def starting_model(self, fold: int | None) -> Path | None:
+    def starting_model(self, fold: int | None) -> TrainedModel | None:
         """From a run, a fold starts at that fold's own model: on the same data, it has not heard the test clips."""
         start = self.recipe.start_from
-        return None if start is None else fold_models(Path(start)).get(fold or 0) or locate_model(start)
+        if start is None:
+            return None
+        own = None if fold is None else fold_models(Path(start)).get(fold)
+        return TrainedModel.read(own or locate_model(start))
 
 
 def make_plan(recipe: TrainRecipe, store: Store) -> Plan:
@@ -98,21 +99,16 @@ def _from_scratch(recipe: TrainRecipe, store: Store) -> Plan:
 
 def _from_model(recipe: TrainRecipe, store: Store) -> Plan:
     """The starting model decides the network; the recipe decides how it is trained."""
-    base = Scorer(locate_model(recipe.start_from), threads=1)
-    if RECIPE_KEY not in base.metadata:
-        raise UsageError(
-            f"{base.path} is quantised, so training cannot start from it. Use the run that it came from."
-        )
+    base = TrainedModel.read(locate_model(recipe.start_from))
     _refuse_if_deaf(store, base.info.bandwidth_hz, f"the starting model ({base.info.name})")
-    stored = json.loads(base.metadata[RECIPE_KEY])
-    network = TrainRecipe.model_validate({key: stored[key] for key in NETWORK_SECTIONS})
-    changes = {key: getattr(network, key) for key in NETWORK_SECTIONS}
+    changes = {key: getattr(base.network, key) for key in NETWORK_SECTIONS}
     if recipe.start_from != BUNDLED_NAME:
         changes["start_from"] = str(Path(recipe.start_from or "").resolve())
+    if base.network.frontend.kind == "waveform":
+        # What only makes sense on a spectrogram falls away, so that any model can be fine-tuned.
+        changes["augment"] = Augment(**recipe.augment.model_dump(exclude={*MEL_AUGMENTATIONS, "crop"}))
     bandwidth_hz = min(store.bandwidth_hz, base.info.bandwidth_hz)
-    return Plan(
-        recipe.model_copy(update=changes), store, base.info.sample_rate, bandwidth_hz, stored["mel_top_hz"]
-    )
+    return Plan(recipe.model_copy(update=changes), store, base.info.sample_rate, bandwidth_hz, base.mel_top_hz)
 
 
 def _refuse_if_deaf(store: Store, bandwidth_hz: int, listener: str) -> None:

@@ -1,6 +1,5 @@
 """`esc train`: every fold of a recipe, then the final model, into one run folder."""
 
-import hashlib
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +20,8 @@ from esc_cli.training.export import export_model
 from esc_cli.training.features import load_features
 from esc_cli.training.hardware import Hardware, choose_hardware
 from esc_cli.training.loop import Trainer
-from esc_cli.training.plan import NETWORK_SECTIONS, Plan, make_plan
+from esc_cli.training.plan import Plan, make_plan
+from esc_cli.training.transfer import describe_network
 
 _SHORTEST_SECONDS = 0.1
 _WARM_UP_STEPS, _TIMED_STEPS = 4, 8
@@ -46,9 +46,7 @@ def train(
     if not pending:
         meter.say(f"{run} is already trained.")
         return run
-    meter.say(
-        f"Training '{recipe.name}' ({parameters:,} parameters) on {plan.store.folder}, into {run}. {hardware}."
-    )
+    meter.say(f"Training '{recipe.name}' ({parameters:,} parameters) on {plan.store.folder}, into {run}. {hardware}.")
     _train_folds(plan, run, pending, hardware, meter)
     return run
 
@@ -69,9 +67,7 @@ def _train_folds(plan: Plan, run: Path, folds: list[int | None], hardware: Hardw
             body = trainer.run(forecast.on_step)
             _write_model(plan, run, fold, body, meter)
             seconds = sum(epoch["seconds"] for epoch in trainer.log)
-            meter.say(
-                f"{title}: loss {trainer.log[-1]['loss']:.3f} after {spoken_duration(seconds)} of training."
-            )
+            meter.say(f"{title}: loss {trainer.log[-1]['loss']:.3f} after {spoken_duration(seconds)} of training.")
 
 
 class _Forecast:
@@ -122,21 +118,15 @@ def _write_model(plan: Plan, run: Path, fold: int | None, body: Body, meter: Met
         windows=recipe.audio.windows,
         fill=recipe.audio.fill,
         parameters=count_parameters(body),
-        shortest_seconds=min(
-            _SHORTEST_SECONDS, min(s.length for s in segments if s.labels) / store.sample_rate / 2
-        ),
+        shortest_seconds=min(_SHORTEST_SECONDS, min(s.length for s in segments if s.labels) / store.sample_rate / 2),
         thresholds=[default_threshold(plan.task, len(store.classes))] * len(store.classes),
     )
     if fold is None and _can_calibrate(plan, run):
         sharpness, thresholds = calibrate(score_folds(run, store, meter), recipe.train.labelled_share)
         info = replace(info, sharpness=sharpness, thresholds=thresholds, calibrated=True)
-    inherited = []
-    if start := plan.starting_model(fold):
-        earlier = Heard.from_metadata(Scorer(start, threads=1).metadata)
-        inherited = sorted({*earlier.own, *earlier.inherited})
-    network = recipe.model_dump(mode="json", include=set(NETWORK_SECTIONS)) | {
-        "mel_top_hz": plan.frontend_bandwidth_hz
-    }
+    start = plan.starting_model(fold)
+    inherited = sorted({*start.heard.own, *start.heard.inherited}) if start else []
+    network = describe_network(recipe, plan.frontend_bandwidth_hz)
     meter.start("Writing the model", None)
     export_model(
         fold_folder(run, fold) / MODEL_FILE,
@@ -151,4 +141,4 @@ def _write_model(plan: Plan, run: Path, fold: int | None, body: Body, meter: Met
 def _start_digest(plan: Plan) -> str | None:
     """Names the starting model by its contents, so that a run may move but never mixes two of them."""
     start = plan.starting_model(plan.store.folds[0])
-    return hashlib.sha256(start.read_bytes()).hexdigest()[:16] if start else None
+    return start.digest if start else None

@@ -24,9 +24,7 @@ class Sampler:
         if not sizes:
             raise UsageError(f"Without fold {fold} there is nothing to train on.")
         # Each segment stands under its rarest label, and each class is one stretch of the unit interval.
-        ranked = sorted(
-            (min(s.labels, key=sizes.__getitem__), index) for index, s in training.items() if s.labels
-        )
+        ranked = sorted((min(s.labels, key=sizes.__getitem__), index) for index, s in training.items() if s.labels)
         weights = torch.tensor([sizes[label] ** (_BALANCE - 1) for label, _ in ranked], dtype=torch.float64)
         edges = torch.cat([weights.new_zeros(1), weights.cumsum(0) / weights.sum()]).float()
         classes = torch.tensor([number[label] for label, _ in ranked])
@@ -44,15 +42,11 @@ class Sampler:
         recorded = [index for index, segment in training.items() if not segment.labels]
         steady = list(range(len(segments), len(segments) + STEADY_CLIPS))
         steady_share = _STEADY_SHARE * plan.recipe.augment.steady_negatives if recorded else 1
-        chances = [(1 - steady_share) / len(recorded) for _ in recorded] + [
-            steady_share / STEADY_CLIPS
-        ] * STEADY_CLIPS
+        chances = [(1 - steady_share) / len(recorded) for _ in recorded] + [steady_share / STEADY_CLIPS] * STEADY_CLIPS
         self._background = torch.tensor(recorded + steady, device=device)
         self._background_chances = torch.tensor(chances, device=device)
         share = plan.recipe.train.background_share
-        self.background_share = (
-            share if recorded else share * _STEADY_SHARE * plan.recipe.augment.steady_negatives
-        )
+        self.background_share = share if recorded else share * _STEADY_SHARE * plan.recipe.augment.steady_negatives
 
     def labelled(self, count: int) -> Tensor:
         """Ranks, for `segments`, `targets` and `of_another_class`."""
@@ -61,18 +55,16 @@ class Sampler:
     def of_another_class(self, ranks: Tensor) -> Tensor:
         start, end = self._class_from[ranks], self._class_to[ranks]
         point = torch.rand_like(start) * (1 - (end - start))
-        return torch.bucketize(
-            torch.where(point < start, point, point - start + end), self._edges, right=True
-        )
+        return torch.bucketize(torch.where(point < start, point, point - start + end), self._edges, right=True)
 
     def segments(self, ranks: Tensor) -> Tensor:
         return self._labelled[ranks]
 
     def targets(self, ranks: Tensor) -> Tensor:
         """[count, classes] of zeros and ones."""
-        return torch.zeros(len(ranks), self._classes + 1, device=ranks.device).scatter_(
-            1, self._labels[ranks], 1
-        )[:, :-1]
+        return torch.zeros(len(ranks), self._classes + 1, device=ranks.device).scatter_(1, self._labels[ranks], 1)[
+            :, :-1
+        ]
 
     def background(self, count: int) -> Tensor:
         if not count:

@@ -1,0 +1,98 @@
+"""Sound with any number of channels, from a file or an array, made into clean mono blocks."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from esc_cli.audio.samples import HALF_STEP, Samples
+from esc_cli.errors import AudioError
+
+MAX_CHANNELS = 64
+BLOCK_FRAMES = 2**18
+
+_INVERTED_CORRELATION = -0.5
+_DC_OFFSET_WORTH_REMOVING = 0.002
+
+
+class Source:
+    """Once `blocks` has ended, `damage` says what kept any part from being read."""
+
+    def __init__(self, rate: int, channel: int | None) -> None:
+        self.rate, self.channel = rate, channel
+        self.damage: str | None = None
+        self.frames_read = 0
+
+    @property
+    def declared_seconds(self) -> float | None:
+        """The length expected before reading: good for progress bars, not for results."""
+        return None
+
+    def blocks(self) -> Iterator[Samples]:
+        offset = None
+        for channels in self._channel_blocks():
+            if not np.isfinite(channels).all():
+                self._note("holds samples that are not numbers (NaN or infinity), read as silence")
+                channels = np.nan_to_num(channels, nan=0, posinf=0, neginf=0)
+            block = downmix(channels, self.channel)
+            if offset is None:
+                offset = _dc_offset(block)
+            self.frames_read += len(block)
+            yield block - offset if offset else block
+        if not self.frames_read:
+            raise AudioError(self.damage or "holds no samples")
+
+    def _channel_blocks(self) -> Iterator[Samples]:
+        """Blocks of [frames, channels], none of them empty."""
+        raise NotImplementedError
+
+    def _note(self, damage: str) -> None:
+        self.damage = self.damage or damage
+
+
+class SampleArray(Source):
+    """[frames] or [frames, channels]: floats with full scale at 1, or integers with their type's."""
+
+    def __init__(self, samples: ArrayLike, rate: int, channel: int | None) -> None:
+        super().__init__(rate, channel)
+        array = np.asarray(samples)
+        if array.ndim == 2 and len(array) <= MAX_CHANNELS < array.shape[1]:
+            array = array.T  # torchaudio and librosa put channels first
+        self._array = array[:, None] if array.ndim == 1 else array
+        if self._array.ndim != 2 or self._array.shape[1] > MAX_CHANNELS or array.dtype.kind not in "fi" or rate <= 0:
+            raise AudioError(
+                f"An array should be [frames] or [frames, channels] of floats or signed integers at a positive "
+                f"rate, not {array.shape} of {array.dtype} at {rate}"
+            )
+
+    def _channel_blocks(self) -> Iterator[Samples]:
+        full_scale = np.iinfo(self._array.dtype).max + 1 if self._array.dtype.kind == "i" else 1
+        for start in range(0, len(self._array), BLOCK_FRAMES):
+            yield self._array[start : start + BLOCK_FRAMES].astype(np.float32) / np.float32(full_scale)
+
+
+def downmix(channels: Samples, channel: int | None = None) -> Samples:
+    """[frames, channels] to mono: the chosen channel (from 1), or the mean of all."""
+    count = channels.shape[1]
+    if channel is not None and channel > count:
+        raise AudioError(f"has {count} channel(s), so there is no channel {channel}")
+    if channel is not None or count == 1:
+        return np.ascontiguousarray(channels[:, (channel or 1) - 1])
+    # A channel wired the wrong way round would cancel the others, so it is turned over.
+    some = channels[::7].astype(np.float64)
+    products = some.T @ some
+    energies = products.diagonal()
+    loudest = energies.argmax()
+    inverted = products[loudest] < _INVERTED_CORRELATION * np.sqrt(energies * energies[loudest])
+    mono: Samples = channels @ (np.where(inverted, -1, 1) / count).astype(np.float32)
+    return mono
+
+
+def _dc_offset(block: Samples) -> float:
+    """A recorder's constant offset, which would click at every cut. Digital silence proves there is none."""
+    if min(abs(block[0]), abs(block[-1])) < HALF_STEP:
+        return 0.0
+    offset = float(np.median(block[:: len(block) // 4099 + 1]))
+    # The median of a loud sound wanders; only an offset that the mean confirms is real.
+    is_real = abs(offset) > max(_DC_OFFSET_WORTH_REMOVING, 4 * abs(offset - float(block.mean())))
+    return offset if is_real else 0.0

@@ -1,0 +1,60 @@
+"""Predictions for a person to read. Plain text, so that a long timeline streams and a clip shows at once."""
+
+from collections import Counter
+
+from esc_cli.audio.windows import CLIP_SECONDS
+from esc_cli.commands.display import printable
+from esc_cli.inference.classifier import Prediction
+from esc_cli.inference.clock import clock_time, elapsed, start_time
+from esc_cli.inference.events import Event
+from esc_cli.inference.formats import Outcome, Writer
+
+_BAR_CELLS = 24
+
+
+class Table(Writer):
+    def event(self, file: str, event: Event) -> str:
+        clock = clock_time(start_time(file), event.start)
+        when = f"{elapsed(event.start)} - {elapsed(event.end)}" + (f"  {clock.replace('T', ' ')}" if clock else "")
+        return f"  {when}  {event.probability:4.0%}  {printable(event.label)}\n"
+
+    def end(self, outcome: Outcome) -> str:
+        return _title(outcome) + (_summary(outcome.prediction) if outcome.prediction else "")
+
+    def whole(self, outcome: Outcome) -> str:
+        found = outcome.prediction
+        if found is None or found.duration <= CLIP_SECONDS or not found.events:
+            return self.end(outcome)
+        timeline = "".join(self.event(outcome.file, event) for event in found.events)
+        return f"{_title(outcome)}{timeline}\n{_summary(found)}"
+
+
+def _title(outcome: Outcome) -> str:
+    found, file = outcome.prediction, printable(outcome.file)
+    if found is None:
+        return f"{file}: could not be read\n"
+    if found.duration <= CLIP_SECONDS:
+        verdict, length = printable(found.label or "no known sound"), f"{found.duration:.1f} s"
+    else:
+        count, length = len(found.events), elapsed(found.duration)
+        verdict = f"{count:,} event{'s' * (count > 1)}" if count else "no known sound"
+    return f"{file} ({length}{', read only in part' if outcome.error else ''}): {verdict}\n"
+
+
+def _summary(found: Prediction) -> str:
+    """A clip's top classes, or a recording's time for each class."""
+    if found.duration <= CLIP_SECONDS:
+        rows = [(rank.label, f"{rank.probability:6.1%}", rank.probability) for rank in found.top]
+    else:
+        milliseconds, counts = Counter[str](), Counter(event.label for event in found.events)
+        for event in found.events:
+            milliseconds[event.label] += round(1000 * (event.end - event.start))
+        rows = [
+            (label, f"{elapsed(time / 1000)} in {counts[label]:>4,}", time / 1000 / found.duration)
+            for label, time in milliseconds.most_common()
+        ]
+    width = max((len(printable(label)) for label, _, _ in rows), default=0)
+    lines = (
+        f"  {printable(label):{width}}  {figure}  {'█' * round(share * _BAR_CELLS)}" for label, figure, share in rows
+    )
+    return "".join(f"{line.rstrip()}\n" for line in lines)

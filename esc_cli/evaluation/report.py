@@ -1,0 +1,88 @@
+"""One self-contained HTML page about an evaluation."""
+
+import base64
+import csv
+import io
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import TYPE_CHECKING
+
+import jinja2
+import numpy as np
+import soundfile
+
+from esc_cli.audio.spectrum import overview
+from esc_cli.evaluation.run_folder import LOG_FILE
+from esc_cli.plots import results
+
+if TYPE_CHECKING:
+    from esc_cli.evaluation.evaluate import Evaluation
+
+_MISTAKES_SHOWN = 12
+_PLAYABLE_RATES = (8000, 48_000)
+
+
+@dataclass(frozen=True)
+class _Mistake:
+    file: str
+    label: str
+    predicted: str
+    probability: float
+    picture: str
+    sound: str
+    speed: float
+
+
+def render_report(evaluation: "Evaluation", confusion: bytes) -> str:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"
+    bins, losses = evaluation.calibration(), _losses(evaluation)
+    return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
+        evaluation=evaluation,
+        metrics=evaluation.metrics,
+        info=evaluation.scored.info,
+        confusion=_inline(confusion, "image/png"),
+        curves=losses and _inline(results.learning_curves(losses), "image/png"),
+        reliability=_inline(results.reliability(bins), "image/png"),
+        calibration_error=sum(abs(stated - right) * clips for stated, right, clips in bins)
+        / len(evaluation.scored.segments),
+        mistakes=_confident_mistakes(evaluation),
+    )
+
+
+def _inline(data: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def _losses(evaluation: "Evaluation") -> dict[str, list[float]]:
+    logs = sorted(evaluation.recipe.run.glob(f"*/{LOG_FILE}"))
+    return {
+        log.parent.name: [float(row["loss"]) for row in csv.DictReader(log.read_text().splitlines())] for log in logs
+    }
+
+
+def _confident_mistakes(evaluation: "Evaluation") -> list[_Mistake]:
+    scored, store = evaluation.scored, evaluation.store
+    predicted, confidence = scored.votes.argmax(1), scored.votes.max(1)
+    is_wrong = ~scored.truth[np.arange(len(predicted)), predicted]
+    is_wrong &= scored.truth.any(1) | (confidence >= np.array(scored.info.thresholds)[predicted])
+    mistakes = []
+    for index in [index for index in np.argsort(-confidence) if is_wrong[index]][:_MISTAKES_SHOWN]:
+        segment, rate = scored.segments[index], 2 * scored.info.bandwidth_hz
+        samples = store.samples(segment, rate)
+        # Ultrasound is played slowly, as bat workers listen to it.
+        play_rate = int(np.clip(rate if rate <= _PLAYABLE_RATES[1] else rate // 10, *_PLAYABLE_RATES))
+        level = 0.7 / max(float(np.abs(samples).max(initial=0)), 1e-9)
+        soundfile.write(sound := io.BytesIO(), samples * level, play_rate, format="FLAC")
+        mistakes.append(
+            _Mistake(
+                segment.file,
+                ", ".join(segment.labels) or "background",
+                scored.info.classes[predicted[index]],
+                float(confidence[index]),
+                _inline(results.thumbnail(overview([samples], len(samples), columns=400, frame=256)), "image/jpeg"),
+                _inline(sound.getvalue(), "audio/flac"),
+                play_rate / rate,
+            )
+        )
+    return mistakes

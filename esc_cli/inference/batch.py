@@ -1,0 +1,85 @@
+"""Many inputs through one model: in order, on every core, with one bad file never stopping the rest."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event as Flag
+from threading import Lock
+
+from esc_cli.audio.find import sound_files
+from esc_cli.errors import AudioError
+from esc_cli.inference.classifier import Classifier
+from esc_cli.inference.formats import Outcome
+from esc_cli.inference.journal import Journal, stamp
+from esc_cli.inference.review import output_stems, save_clips, save_plot
+from esc_cli.parallel import ordered_map
+from esc_cli.progress import Meter
+
+
+def expand(inputs: Sequence[str], skip: Path | None = None) -> list[str]:
+    """Folders become the sound files in them. One with none stays, to be reported. `skip` is where clips go."""
+    files: list[str] = []
+    for name in inputs:
+        found = sound_files(Path(name)) if name != "-" and Path(name).is_dir() else []
+        if skip and not Path(name).resolve().is_relative_to(skip.resolve()):
+            found = [path for path in found if not path.resolve().is_relative_to(skip.resolve())]
+        files += [str(path) for path in found] or [name]
+    return list(dict.fromkeys(files))
+
+
+class _Abandoned(Exception):
+    """Ends a worker in mid-file once nobody waits for it."""
+
+
+@dataclass
+class Batch:
+    classifier: Classifier
+    files: list[str]
+    plots: Path | None = None
+    clips: Path | None = None
+
+    def __post_init__(self) -> None:
+        self._stems = output_stems(self.files) if self.plots or self.clips else {}
+        self._abandoned, self._one_at_a_time = Flag(), Lock()
+
+    def outcomes(self, meter: Meter, journal: Journal | None = None) -> Iterator[Outcome]:
+        known = {file for file in self.files if journal and journal.has(file)}
+        if known:
+            meter.say(f"Resuming: {len(known):,} of {len(self.files):,} files are already scored.")
+        stamps = {file: stamp(file) for file in self.files if file not in known}
+        sizes = {file: found[0] + 1 if found else 1 for file, found in stamps.items()}
+        meter.start("Listening", sum(sizes.values()))
+        fresh = ordered_map(lambda file: self._score(file, sizes[file], meter), sizes)
+        try:
+            for file in self.files:
+                outcome = journal.recall(file) if journal and file in known else next(fresh)
+                if journal and file not in known:
+                    journal.record(outcome, stamps[file])
+                yield outcome
+        finally:
+            self._abandoned.set()
+
+    def _score(self, file: str, size: int, meter: Meter) -> Outcome:
+        reported = 0.0
+
+        def report(share: float) -> None:
+            nonlocal reported
+            if self._abandoned.is_set():
+                raise _Abandoned
+            with self._one_at_a_time:
+                meter.advance(size * (share - reported))
+            reported = share
+
+        try:
+            if Path(file).is_dir():
+                raise AudioError("is a folder with no sound files in it")
+            found = self.classifier.classify(file, on_progress=report)
+            if self.clips and found.events:
+                save_clips(file, found, self.clips, self._stems[file], self.classifier)
+            if self.plots:
+                save_plot(file, found, self.plots, self._stems[file], self.classifier)
+            outcome = Outcome(file, found, found.error and f"{file} {found.error}")
+        except AudioError as error:
+            outcome = Outcome(file, None, f"{file} {error}")
+        report(1)
+        return outcome

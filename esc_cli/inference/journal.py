@@ -1,0 +1,89 @@
+"""What a batch has finished, kept beside its output so that the same command can carry on after a kill."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from esc_cli.errors import UsageError
+from esc_cli.files import atomic, exclusive
+from esc_cli.inference.formats import Outcome
+
+
+class Journal:
+    """A line of JSON for each file scored, and one for each output written. Only their places are held in memory."""
+
+    def __init__(self, file: BinaryIO, out: Path, settings: dict[str, object]) -> None:
+        self._file, self._out = file, out
+        self._places: dict[str, tuple[list[int] | None, int]] = {}
+        self._outputs: set[str] = set()
+        settings = json.loads(json.dumps(settings))
+        file.seek(0)
+        place, stored = 0, settings
+        for line in file:
+            try:
+                entry = json.loads(line if line.endswith(b"\n") else b"")
+            except ValueError:
+                break  # the kill came in mid-line
+            stored = entry.get("settings", stored)
+            self._outputs.update(entry.get("output", []))
+            if "outcome" in entry:
+                self._places[entry["outcome"]["file"]] = (entry["stamp"], place)
+            place += len(line)
+        if out.exists() and out.stat().st_size and _digest(out) not in self._outputs:
+            raise UsageError(f"{out} exists, and is not as esc predict left it. Choose another --out, or delete it.")
+        if out.exists() and (changed := [key for key in settings if settings[key] != stored.get(key)]):
+            raise UsageError(f"{out} was made with another {', '.join(changed)}. Choose another --out, or delete it.")
+        if stored != settings:
+            place, self._places = 0, {}
+        file.truncate(place)
+        if not place:
+            self._append({"settings": settings})
+
+    def has(self, file: str) -> bool:
+        """Whether the file was scored, and has not changed since."""
+        return file in self._places and self._places[file][0] is not None and self._places[file][0] == stamp(file)
+
+    def recall(self, file: str) -> Outcome:
+        self._file.seek(self._places[file][1])
+        return Outcome.from_record(json.loads(self._file.readline())["outcome"])
+
+    def record(self, outcome: Outcome, stamp_before: list[int] | None) -> None:
+        # A failure may pass, as when a card is pushed back in, so it is always tried again.
+        self._append({"stamp": None if outcome.error else stamp_before, "outcome": outcome.to_record()})
+
+    @contextmanager
+    def output(self) -> Iterator[Path]:
+        """A draft that becomes the output, and is remembered as esc's own."""
+        with atomic(self._out) as draft:
+            yield draft
+            self._append({"output": [_digest(draft)]})
+
+    def _append(self, entry: dict[str, object]) -> None:
+        self._file.seek(0, os.SEEK_END)
+        self._file.write(json.dumps(entry).encode() + b"\n")
+        self._file.flush()
+
+
+@contextmanager
+def open_journal(out: Path, settings: dict[str, object]) -> Iterator[Journal]:
+    if out.exists() and not out.is_file():
+        raise UsageError(f"--out {out} is not a file. Name a file, or leave --out out to print.")
+    with exclusive(out), out.with_name(f".{out.name}.journal").open("a+b") as file:
+        yield Journal(file, out, settings)
+
+
+def stamp(file: str) -> list[int] | None:
+    try:
+        status = Path(file).stat()
+    except OSError:
+        return None
+    return None if file == "-" else [status.st_size, status.st_mtime_ns]
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

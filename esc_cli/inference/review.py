@@ -1,0 +1,58 @@
+"""Pictures and cut-out clips of what was found, for a person to check."""
+
+import hashlib
+import re
+from collections import Counter
+from pathlib import Path
+
+from esc_cli.audio.decode import Recording
+from esc_cli.audio.samples import cut_spans, resample
+from esc_cli.inference.classifier import Classifier, Prediction
+
+_MARGIN_SECONDS = 0.5
+_LONGEST_CLIP_SECONDS = 60  # of a longer event, its beginning
+
+
+def output_stems(files: list[str]) -> dict[str, str]:
+    """A safe name for each file's pictures and clips. Namesakes in different folders stay apart."""
+    stems = {file: safe_name(Path(file).stem) for file in files}
+    uses = Counter(stem.casefold() for stem in stems.values())
+    return {file: stem if uses[stem.casefold()] == 1 else f"{stem}-{_tag(file)}" for file, stem in stems.items()}
+
+
+def safe_name(text: str) -> str:
+    return re.sub(r"[^\w -]", "_", text).strip().encode()[:160].decode(errors="ignore") or "_"
+
+
+def save_clips(file: str, found: Prediction, folder: Path, stem: str, classifier: Classifier) -> None:
+    """A WAV for each event, at the file's own rate, in a folder for each class."""
+    from esc_cli.audio.write import write_wav
+
+    with Recording(Path(file), classifier.options.channel) as recording:
+        spans = [
+            (
+                max(0, event.start - _MARGIN_SECONDS),
+                min(event.end, event.start + _LONGEST_CLIP_SECONDS) + _MARGIN_SECONDS,
+            )
+            for event in found.events
+        ]
+        frames = [(round(start * recording.rate), round(end * recording.rate)) for start, end in spans]
+        for event, samples in zip(found.events, cut_spans(recording.blocks(), frames), strict=True):
+            name = f"{stem}_{event.start:.3f}s_p{event.probability:.2f}.wav"
+            write_wav(folder / safe_name(event.label) / name, samples, recording.rate)
+
+
+def save_plot(file: str, found: Prediction, folder: Path, stem: str, classifier: Classifier) -> None:
+    from esc_cli.audio.spectrum import overview
+    from esc_cli.plots.timeline import draw_timeline
+
+    info = classifier.info
+    with Recording(Path(file), classifier.options.channel) as recording:
+        blocks = resample(recording.blocks(), recording.rate, 2 * info.bandwidth_hz)
+        power = overview(blocks, round(found.duration * 2 * info.bandwidth_hz))
+    events = [(event.start, event.end, event.label, event.probability) for event in found.events]
+    draw_timeline(folder / f"{stem}.png", file, power, found.duration, info.bandwidth_hz, events)
+
+
+def _tag(file: str) -> str:
+    return hashlib.sha256(file.encode(errors="replace")).hexdigest()[:6]

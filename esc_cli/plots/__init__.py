@@ -1,0 +1,1 @@
+"""Pictures. Nothing here knows about models or stores."""

@@ -1,0 +1,143 @@
+"""`esc export`: a model file to take away, as trained or quantised to 8 bits."""
+
+import logging
+import statistics
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+
+from esc_cli.data.store import Segment, Store, find_store
+from esc_cli.errors import UsageError
+from esc_cli.evaluation.metrics import measure
+from esc_cli.evaluation.run_folder import read_run, training_data, was_trained_on
+from esc_cli.evaluation.scoring import score_new_data
+from esc_cli.files import atomic
+from esc_cli.inference.model_file import INFO_KEY, RECIPE_KEY, fold_models, locate_model
+from esc_cli.inference.scorer import INPUT, Scorer
+from esc_cli.progress import Meter
+from esc_cli.recipe.save import RECIPE_FILE
+from esc_cli.training.export import check_against_torch
+from esc_cli.training.transfer import load_classifier
+
+_CALIBRATION_CLIPS = 100
+_TIMED_WINDOWS = 40
+
+
+@dataclass(frozen=True)
+class Trial:
+    megabytes: float
+    accuracy: float
+    milliseconds: float  # for one window on one core
+
+
+@dataclass(frozen=True)
+class Comparison:
+    float32: Trial
+    int8: Trial
+    agreement: float  # on the most probable class
+    basis: str
+
+
+def export_float(run: str, out: Path) -> float:
+    """Returns the largest difference from torch."""
+    source = locate_model(run)
+    classifier = load_classifier(source)
+    with atomic(out) as draft:
+        draft.write_bytes(source.read_bytes())
+        _refuse_to_overwrite(out, draft)
+        return check_against_torch(draft, classifier)
+
+
+def export_int8(run: str, out: Path, data: Path | None, meter: Meter) -> Comparison:
+    source, is_run = locate_model(run), (Path(run) / RECIPE_FILE).is_file()
+    check_against_torch(source, load_classifier(source))
+    store = training_data(Path(run)) if is_run and data is None else find_store(data)
+    with atomic(out) as draft, TemporaryDirectory() as scratch:
+        meter.start("Quantising", None)
+        folds = fold_models(Path(run)) if is_run and was_trained_on(read_run(Path(run)), store) else {}
+        own_fold = next((fold for fold, path in folds.items() if path == source), None)
+        _quantise(source, draft, store, [segment for segment in store.segments if segment.fold != own_fold])
+        _refuse_to_overwrite(out, draft)
+        pair, test, basis = (source, draft), store, str(store.folder)
+        if folds:
+            # The final model has heard every clip, so a fold's model stands in for it.
+            fold, sibling = next(iter(folds.items()))
+            pair = (sibling, draft if sibling == source else Path(scratch) / "fold.onnx")
+            if sibling != source:
+                _quantise(*pair, store, [segment for segment in store.segments if segment.fold != fold])
+            test = replace(store, segments=[segment for segment in store.segments if segment.fold == fold])
+            basis = f"fold {fold}'s model, quantised in the same way, on its held-out clips"
+        before, after = (score_new_data(model, test, meter) for model in pair)
+        if not folds:
+            basis = f"this model on {basis}" + ", clips of which it was trained on" * bool(before.already_heard)
+        trials = [
+            Trial(model.stat().st_size / 1e6, measure(scored).accuracy, _milliseconds(model))
+            for model, scored in ((source, before), (draft, after))
+        ]
+    agreement = float((before.votes.argmax(1) == after.votes.argmax(1)).mean())
+    return Comparison(trials[0], trials[1], agreement, f"{basis} ({len(before.segments):,} clips)")
+
+
+def _refuse_to_overwrite(out: Path, draft: Path) -> None:
+    if out.exists() and (not out.is_file() or out.read_bytes() != draft.read_bytes()):
+        raise UsageError(f"{out} exists, and holds something else. Choose another --out, or delete it.")
+
+
+def _quantise(source: Path, target: Path, store: Store, segments: list[Segment]) -> None:
+    from onnxruntime import quantization
+
+    scorer = Scorer(source, threads=1)
+    info = scorer.info
+
+    class Windows(quantization.CalibrationDataReader):  # type: ignore[misc]
+        chosen = iter(segments[:: len(segments) // _CALIBRATION_CLIPS + 1])
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            if (segment := next(self.chosen, None)) is None:
+                return None
+            windows = scorer.clip_windows(store.samples(segment, info.sample_rate, info.bandwidth_hz))[1]
+            return {INPUT: windows[len(windows) // 2][None]}
+
+    logging.getLogger().setLevel(logging.ERROR)
+    quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
+    graph = onnx.load(target).graph
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    # Layers that read the waveform or a spectrogram span too many decibels for 8 bits, and kernels
+    # that are blended for each clip have no fixed range.
+    layers = [
+        node.name
+        for node in graph.node
+        if node.op_type == "Conv"
+        and node.input[1] in weights
+        and len(dims := weights[node.input[1]].dims) == 4
+        and dims[1] > 8
+    ]
+    between = [node.name for node in graph.node if node.op_type in ("Relu", "MaxPool")]
+    quantization.quantize_static(
+        target,
+        target,
+        Windows(),
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+        reduce_range=True,  # x86 CPUs without VNNI overflow on full 8-bit weights
+        nodes_to_quantize=layers + between,
+    )
+    model = onnx.load(target)
+    metadata = {key: value for key, value in scorer.metadata.items() if key != RECIPE_KEY}
+    onnx.helper.set_model_props(model, metadata | {INFO_KEY: replace(info, name=f"{info.name}, int8").to_json()})
+    onnx.save(model, target)
+
+
+def _milliseconds(model: Path) -> float:
+    scorer = Scorer(model, threads=1)
+    window = np.random.default_rng(0).normal(0, 0.1, (1, scorer.info.window)).astype(np.float32)
+    times = []
+    for _ in range(_TIMED_WINDOWS):
+        began = time.perf_counter()
+        scorer.run(window)
+        times.append(time.perf_counter() - began)
+    return 1000 * statistics.median(times)
