@@ -18,11 +18,15 @@ MIN_RATE_HZ = 100
 
 _LIVE_BLOCK_FRAMES = 2**12
 _STREAMING_RIFF_SIZE = 0x7FFF_0000  # writers that cannot seek declare this or more
+# Not FFmpeg's playlists: one named .wav could otherwise have it read other files, or the network.
+_CONTAINERS = (
+    "aac,ac3,aiff,amr,ape,asf,au,avi,caf,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,voc,w64,wav,wv"
+)
 _FILE_OPTIONS = {
-    "protocol_whitelist": "file",  # a playlist named .wav must not reach the network
+    "format_whitelist": _CONTAINERS,
     "max_size": str(2**18),  # WAV's default packets are so small that their overhead dominates
 }
-_PIPE_OPTIONS = {"protocol_whitelist": "pipe", "ignore_length": "1", "analyzeduration": "100000"}
+_PIPE_OPTIONS = {"format_whitelist": _CONTAINERS, "ignore_length": "1", "analyzeduration": "100000"}
 
 
 class Recording(Source):

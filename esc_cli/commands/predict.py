@@ -101,18 +101,9 @@ def predict(
     if files == ["-"]:
         failures = _follow(classifier, writer, out)
     else:
-        settings = (
-            {
-                "model": classifier.scorer.digest(),
-                "format": form,
-                "plot": str(plot),
-                "clips": str(clips),
-                **vars(chosen),
-            }
-            if out
-            else {}
-        )
-        with TerminalMeter() as meter, _destination(out, settings) as (write, journal):
+        settings = {"format": form, "plot": str(plot), "clips": str(clips), **vars(chosen)}
+        settings["model"] = out and classifier.scorer.digest()
+        with TerminalMeter() as meter, _destination(out, settings, files) as (write, journal):
             write(writer.header())
             failures = 0
             for outcome in Batch(classifier, files, plot, clips).outcomes(meter, journal):
@@ -132,15 +123,14 @@ def predict(
 
 @contextmanager
 def _destination(
-    out: Path | None, settings: dict[str, object]
-) -> Iterator[tuple[Callable[[str], object], "Journal | None"]]:
+    out: Path | None, settings: dict[str, object], files: list[str]) -> Iterator[tuple[Callable[[str], object], "Journal | None"]]:
     if out is None:
         yield _print, None
         return
     from esc_cli.inference.journal import open_journal
 
     with (
-        open_journal(out, settings) as journal,
+        open_journal(out, settings, files) as journal,
         journal.output() as draft,
         draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):

@@ -37,7 +37,8 @@ class Journal:
             raise UsageError(f"{out} exists, and is not as esc predict left it. Choose another --out, or delete it.")
         if out.exists() and (changed := [key for key in settings if settings[key] != stored.get(key)]):
             raise UsageError(f"{out} was made with another {', '.join(changed)}. Choose another --out, or delete it.")
-        if stored != settings:
+        # Deleting a finished output asks for a fresh start.
+        if stored != settings or (self._outputs and not out.exists()):
             place, self._places = 0, {}
         file.truncate(place)
         if not place:
@@ -46,6 +47,9 @@ class Journal:
     def has(self, file: str) -> bool:
         """Whether the file was scored, and has not changed since."""
         return file in self._places and self._places[file][0] is not None and self._places[file][0] == stamp(file)
+
+    def results_other_than(self, files: list[str]) -> list[str]:
+        return sorted({file for file, (known, _) in self._places.items() if known} - set(files))
 
     def recall(self, file: str) -> Outcome:
         self._file.seek(self._places[file][1])
@@ -69,11 +73,17 @@ class Journal:
 
 
 @contextmanager
-def open_journal(out: Path, settings: dict[str, object]) -> Iterator[Journal]:
+def open_journal(out: Path, settings: dict[str, object], files: list[str]) -> Iterator[Journal]:
     if out.exists() and not out.is_file():
         raise UsageError(f"--out {out} is not a file. Name a file, or leave --out out to print.")
     with exclusive(out), out.with_name(f".{out.name}.journal").open("a+b") as file:
-        yield Journal(file, out, settings)
+        journal = Journal(file, out, settings)
+        if out.exists() and (lost := journal.results_other_than(files)):
+            raise UsageError(
+                f"{out} holds results for {len(lost):,} file(s) that are not among these, such as {lost[0]}. "
+                "Choose another --out, or delete it."
+            )
+        yield journal
 
 
 def stamp(file: str) -> list[int] | None:

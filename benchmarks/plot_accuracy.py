@@ -1,0 +1,37 @@
+"""Draw results/accuracy.csv as docs/accuracy.png: fold 1, the one fold that every recipe and the peer share.
+
+Usage: python -m benchmarks.plot_accuracy
+"""
+
+import pandas as pd
+
+from benchmarks.common import RESULTS
+from esc_cli.evaluation.metrics import wilson_interval
+from esc_cli.plots.canvas import figure, png
+
+CLIPS_A_FOLD = 400
+
+
+def main() -> None:
+    table = pd.read_csv(RESULTS / "accuracy.csv")
+    table["minutes"] = table.seconds / 60 * table.hardware.str.extract(r"(\d+) core")[0].astype(int)
+    table["recipe"] = table.recipe.replace({"bundled": "bundled (after best)"})
+    fold = table[table.fold == 1].set_index("recipe")
+    if "bundled (after best)" in fold.index:
+        fold.loc["bundled (after best)", "minutes"] += fold.minutes["best"]
+    with figure(7, 4.2) as drawn:
+        axes = drawn.subplots()
+        for index, (name, row) in enumerate(fold.iterrows()):
+            low, high = wilson_interval(row.accuracy, CLIPS_A_FOLD)
+            errors = [[100 * (row.accuracy - low)], [100 * (high - row.accuracy)]]
+            style = {"fmt": "s", "color": "grey"} if name == "OpenSoundscape" else {"fmt": "o", "color": f"C{index}"}
+            axes.errorbar(row.minutes, 100 * row.accuracy, errors, capsize=3, label=name, **style)
+        axes.set(xlabel="training time, core-minutes", ylabel="accuracy, % (95% interval)", xlim=(0, None))
+        axes.set_title("ESC-50 fold 1, 16 kHz Opus copy, last epoch", loc="left")
+        axes.legend(frameon=False, loc="lower right")
+        axes.grid(alpha=0.25)
+        (RESULTS.parents[1] / "docs/accuracy.png").write_bytes(png(drawn))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""`esc train --recipe ptfmsan` against the literal fp32 network, in windows a second.
+
+Usage: python -m benchmarks.training_speed PREPARED_ESC50
+"""
+
+import csv
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.common import ESC, measure, record
+
+BATCH = 64
+STEPS = 6
+
+
+def step_seconds(step) -> float:
+    times = []
+    for _ in range(2 + STEPS):
+        began = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times[2:])
+
+
+def literal_rate() -> float:
+    """Forward, backward and SGD on a ready batch: the baseline pays nothing for mixing."""
+    import torch
+
+    from esc_cli.models.build import build_body
+    from esc_cli.recipe.load import load_recipe
+    from esc_cli.recipe.schema import TrainRecipe
+    from tests.literal import make_literal
+
+    network = make_literal(build_body(load_recipe(TrainRecipe, "ptfmsan"), 20_000, 50))
+    optimizer = torch.optim.SGD(network.parameters(), 0.01, 0.9, weight_decay=5e-4, nesterov=True)
+    waves, targets = 0.1 * torch.randn(BATCH, 30_225, 1), torch.randn(BATCH, 50).softmax(1)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(network(waves), targets).backward()
+        optimizer.step()
+
+    return BATCH / step_seconds(step)
+
+
+def batch_rate(data: Path) -> float:
+    from esc_cli.data.store import Store
+    from esc_cli.progress import Meter
+    from esc_cli.recipe.load import load_recipe
+    from esc_cli.recipe.schema import TrainRecipe
+    from esc_cli.training.batches import Batches
+    from esc_cli.training.features import load_features
+    from esc_cli.training.hardware import choose_hardware
+    from esc_cli.training.plan import make_plan
+
+    plan, device = make_plan(load_recipe(TrainRecipe, "ptfmsan"), Store.open(data)), choose_hardware("cpu").device
+    batches = Batches(plan, load_features(plan, data, device, Meter()), 1, device)
+    return BATCH / step_seconds(lambda: batches.draw(BATCH))
+
+
+def esc_rate(data: Path, precision: str) -> float:
+    """From the run's own log, so making batches is included. The first epoch warms up, as the baseline does."""
+    settings = ["train.epochs=3", f"train.examples_per_epoch={STEPS * BATCH}", f"train.precision={precision}"]
+    with TemporaryDirectory() as run:
+        options = ["--data", data, "--fold", 1, "--device", "cpu", "--out", run, *(f"--set={s}" for s in settings)]
+        measure(ESC, "train", "--recipe", "ptfmsan", *options)
+        log = list(csv.DictReader(Path(run, "fold1/log.csv").read_text().splitlines()))[1:]
+    return sum(int(row["examples"]) for row in log) / sum(float(row["seconds"]) for row in log)
+
+
+def main(data: Path) -> None:
+    # A process each, so that esc's allocator settings are esc's alone.
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        rates = {"literal, fp32": pool.submit(literal_rate).result()}
+        rates |= {"esc train": esc_rate(data, "auto"), "esc train, fp32": esc_rate(data, "fp32")}
+        rates["making batches alone"] = pool.submit(batch_rate, data).result()
+    baseline = rates["literal, fp32"]
+    record("training_speed", [{"form": k, "windows_per_second": v, "ratio": v / baseline} for k, v in rates.items()])
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1])) if len(sys.argv) == 2 else sys.exit(__doc__)

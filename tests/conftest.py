@@ -1,0 +1,66 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+from esc_cli.commands import main
+from tests import sounds
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+TINY = Path(__file__).with_name("tiny.yaml")
+ESC = [sys.executable, "-m", "esc_cli"]
+
+
+def esc(*words, exit_code=0):
+    """Run the command in this process. Any exception that escapes it fails the test."""
+    result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+    assert result.exit_code == exit_code, result.output
+    return result
+
+
+def esc_process(*words, **options):
+    return subprocess.run([*ESC, *map(str, words)], capture_output=True, **options)
+
+
+def predictions(*words, exit_code=0):
+    return [
+        json.loads(line)
+        for line in esc("predict", "--format", "jsonl", *words, exit_code=exit_code).stdout.splitlines()
+    ]
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ESC_CACHE_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "ESC_TEST_DATA" not in os.environ:
+        pytest.skip("ESC_TEST_DATA does not name a folder of real data")
+    return Path(os.environ["ESC_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def source(tmp_path_factory):
+    return sounds.class_folders(tmp_path_factory.mktemp("source") / "sounds", clips=8)
+
+
+@pytest.fixture(scope="session")
+def data(source):
+    esc("prepare", source, "--folds", 2, "--out", source.parent / "prepared")
+    return source.parent / "prepared"
+
+
+@pytest.fixture(scope="session")
+def run(data):
+    esc("train", "--recipe", TINY, "--data", data, "--out", data.parent / "run")
+    return data.parent / "run"

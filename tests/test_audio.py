@@ -1,0 +1,115 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, strategies
+
+from esc_cli.audio.decode import Recording
+from esc_cli.audio.samples import cut_spans, join
+from esc_cli.audio.windows import clip_starts, slide, window_at
+from esc_cli.errors import AudioError
+from esc_cli.inference.clock import clock_time, start_time
+from esc_cli.inference.events import find_events
+from esc_cli.inference.model_file import ModelInfo
+from esc_cli.inference.scorer import Window
+from tests import sounds
+
+SIZES = strategies.lists(strategies.integers(0, 40), max_size=8)
+
+
+def ramp_in_blocks(sizes):
+    ramp = np.arange(sum(sizes), dtype=np.float32)
+    return ramp, np.split(ramp, np.cumsum(sizes)[:-1]) if sizes else []
+
+
+def decode(path):
+    with Recording(Path(path)) as recording:
+        return join(recording.blocks()), recording.damage
+
+
+def test_the_papers_ten_windows():
+    assert clip_starts(100_000, 30_225, 10, "zeros") == [-15_112 + 11_111 * index for index in range(10)]
+
+
+@given(strategies.integers(0, 300), strategies.integers(2, 50), strategies.sampled_from(["zeros", "loop"]))
+def test_a_clips_windows_are_whole_and_cover_it(length, window, fill):
+    samples = np.arange(1, length + 1, dtype=np.float32)
+    windows = [window_at(samples, start, window, fill) for start in clip_starts(length, window, 3, fill)]
+    assert {len(found) for found in windows} == {window}
+    assert set(np.concatenate(windows)) >= set(samples)
+
+
+@given(SIZES, strategies.integers(1, 30), strategies.floats(0, 1))
+def test_sliding_covers_a_stream_wherever_its_blocks_end(sizes, window, share):
+    ramp, blocks = ramp_in_blocks(sizes)
+    hop = max(1, round(share * window))
+    found = [pair for starts, windows in slide(blocks, window, hop) for pair in zip(starts, windows, strict=True)]
+    assert all(np.array_equal(samples, ramp[start : start + window]) and start >= 0 for start, samples in found)
+    assert {value for _, samples in found for value in samples} == set(ramp)
+    assert [start for start, _ in found] == [start for starts, _ in slide([ramp], window, hop) for start in starts]
+
+
+@given(SIZES, strategies.lists(strategies.tuples(strategies.integers(0, 200), strategies.integers(0, 90)), max_size=5))
+def test_cutting_spans_from_a_stream_is_slicing(sizes, starts_and_lengths):
+    ramp, blocks = ramp_in_blocks(sizes)
+    spans = sorted((start, start + length) for start, length in starts_and_lengths)
+    assert [found.tolist() for found in cut_spans(blocks, spans)] == [ramp[start:end].tolist() for start, end in spans]
+
+
+@given(strategies.lists(strategies.booleans(), max_size=30), strategies.sampled_from([0, 0.5, 1.5]))
+def test_events_cover_their_windows_and_lie_more_than_the_gap_apart(hits, gap):
+    info = ModelInfo("test", ["a"], "single-label", 100, 50, 100, 2, "loop", 1, 0, [0.5])
+    windows = [Window(75 * index, np.ones(100, np.float32), np.array([0.9 * hit])) for index, hit in enumerate(hits)]
+    events = list(find_events(windows, info, np.array([0.5]), gap))
+    starts = [0.75 * index for index, hit in enumerate(hits) if hit]
+    assert all(sum(event.start <= start and start + 1 <= event.end for event in events) == 1 for start in starts)
+    assert all(event.start in starts and event.end - 1 in starts for event in events)
+    assert all(later.start - earlier.end > gap for earlier, later in zip(events, events[1:], strict=False))
+
+
+@pytest.mark.parametrize("gains", [[1, 1], [1, -1], [1] * 6, [1] * 12])
+def test_channels_are_averaged_and_never_cancel(gains):
+    clip = sounds.make("sweep")
+    found, _ = decode(sounds.save(Path("x.wav"), np.outer(clip, gains), subtype="FLOAT"))
+    assert found == pytest.approx(clip, abs=1e-6)
+
+
+def test_joined_mp3s_decode_whole_even_at_different_rates():
+    parts = [
+        sounds.save(Path(f"{rate}.mp3"), sounds.make("sweep", seconds=2, rate=rate), rate) for rate in (44_100, 32_000)
+    ]
+    Path("joined.mp3").write_bytes(b"".join(part.read_bytes() for part in parts))
+    samples, damage = decode("joined.mp3")
+    assert len(samples) / 44_100 == pytest.approx(4, abs=0.2) and damage is None
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3", "aiff"])
+def test_a_cut_file_gives_its_first_part_and_says_so(suffix):
+    path = sounds.save(Path(f"x.{suffix}"), sounds.make("knock", seconds=8))
+    assert decode(path)[1] is None
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    samples, damage = decode(path)
+    assert len(samples) / sounds.RATE == pytest.approx(4, abs=0.6) and "cut short" in damage
+
+
+def test_a_playlist_is_not_followed():
+    sounds.save(Path("secret.wav"), sounds.make("beep"))
+    Path("list.wav").write_text("ffconcat version 1.0\nfile secret.wav\n")
+    with pytest.raises(AudioError):
+        decode("list.wav")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("card/20240425_235950.WAV", "2024-04-26T00:00:05.000"),
+        ("SMA01234_20240425_202300.wav", "2024-04-25T20:23:15.000"),
+        ("SM3__0__20240425$202300.wav", "2024-04-25T20:23:15.000"),
+        ("2024-04-25T20:23:00.wav", "2024-04-25T20:23:15.000"),
+        ("5E92B380.WAV", "2020-04-12T06:22:07.000"),
+        ("20241340_202300.wav", None),
+        ("61234567.wav", None),
+    ],
+)
+def test_clock_time_15_seconds_in(name, expected):
+    assert clock_time(start_time(name), 15) == expected

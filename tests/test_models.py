@@ -1,0 +1,78 @@
+import copy
+import itertools
+
+import pytest
+import torch
+
+from esc_cli.models.build import build_body, count_parameters
+from esc_cli.models.dynamic import AXES, dynamic_layer
+from esc_cli.models.frontends import MelPower
+from esc_cli.recipe.load import load_recipe
+from esc_cli.recipe.schema import Dynamic, Frontend, TrainRecipe
+from esc_cli.training.features import clip_features
+from tests import sounds
+from tests.literal import make_literal
+
+
+def assert_same_outputs_and_gradients(folded, inputs):
+    folded = folded.double()
+    for parameter in folded.parameters():
+        parameter.data += 0.05 * torch.randn_like(parameter)  # so that α is uneven, and no bias is zero
+    literal = make_literal(copy.deepcopy(folded))
+    results = []
+    for network in (folded, literal):
+        given = inputs.double().requires_grad_()
+        torch.manual_seed(0)
+        output = network(given)
+        output.sin().sum().backward()
+        results.append([output, given.grad, *(parameter.grad for parameter in network.parameters())])
+    torch.testing.assert_close(*results, rtol=1e-7, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("attention", "branches", "multi_scale"),
+    list(itertools.product(["classic", "per_position", "improved"], AXES, [True, False])),
+)
+def test_every_dynamic_layer_follows_its_equations(attention, branches, multi_scale):
+    torch.manual_seed(0)
+    config = Dynamic(attention=attention, branches=branches, multi_scale=multi_scale, kernels=3)
+    assert_same_outputs_and_gradients(torch.nn.Sequential(dynamic_layer(6, 8, config)), torch.randn(3, 6, 5, 9))
+
+
+@pytest.mark.parametrize(("outputs", "bands", "learn_alpha"), [(8, 40, True), (64, 40, True), (64, 4, False)])
+def test_each_way_of_convolving_per_clip_is_exact(outputs, bands, learn_alpha):
+    torch.manual_seed(0)
+    layer = dynamic_layer(4, outputs, Dynamic(learn_alpha=learn_alpha))
+    assert_same_outputs_and_gradients(torch.nn.Sequential(layer), torch.randn(2, 4, bands, 30))
+
+
+def test_whole_folded_ptfmsan_is_the_literal_one():
+    torch.manual_seed(0)
+    recipe = load_recipe(TrainRecipe, "ptfmsan", settings=["model.dropout=0"])
+    assert_same_outputs_and_gradients(build_body(recipe, 20_000, 50), torch.randn(2, 14_000, 1))
+
+
+def test_ptfmsan_has_the_papers_size():
+    assert 3.6e6 <= count_parameters(build_body(load_recipe(TrainRecipe, "ptfmsan"), 20_000, 50)) <= 3.8e6
+
+
+def test_cnn8_at_acdnets_widths_has_acdnets_published_size():
+    recipe = load_recipe(TrainRecipe, "cnn8", settings=["model.widths=[64, 128, 256, 512]"])
+    assert count_parameters(build_body(recipe, 20_000, 50)) == 4_735_378
+
+
+def test_mel_power_is_torchaudios():
+    from torchaudio.transforms import MelSpectrogram
+
+    samples = torch.from_numpy(sounds.make("knock"))
+    expected = MelSpectrogram(16_000, 640, hop_length=320, f_min=30, n_mels=64, center=False)(samples).T
+    found = MelPower(Frontend(), 16_000, 8000)(samples[None])[0]
+    # The lowest bands differ on purpose: each frame's mean is removed.
+    torch.testing.assert_close(found[:, 8:], expected[:, 8:], rtol=0.02, atol=1e-3)
+
+
+def test_a_crop_of_cached_features_is_what_the_live_front_end_gives():
+    frontend, samples = MelPower(Frontend(), 16_000, 8000), sounds.make("sweep", seconds=2)
+    cached = clip_features(frontend, samples)[10:35]
+    live = frontend(torch.from_numpy(samples[3200 : 3200 + 8320])[None])[0]
+    torch.testing.assert_close(cached / cached.max(), live / live.max(), rtol=1e-3, atol=1e-8)

@@ -1,0 +1,225 @@
+import csv
+import io
+import json
+import os
+import select
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+import esc_cli
+from esc_cli.annotations.formats import read_annotations
+from tests import sounds
+from tests.conftest import ESC, esc, esc_process, predictions
+
+
+def spans(record):
+    return [
+        (e["label"], pytest.approx(e["start"], abs=0.3), pytest.approx(e["end"], abs=0.3)) for e in record["events"]
+    ]
+
+
+@pytest.fixture
+def recording():
+    return sounds.save(Path("20240425_235950.WAV"), sounds.scene(40, (15, "beep", 2), (30, "sweep", 6)))
+
+
+def test_a_clip_shows_its_top_classes(source, run):
+    record = predictions("--model", run, source / "knock/knock0.wav")[0]
+    assert (record["label"], record["duration"], record["top"][0]["label"], len(record["top"])) == (
+        "knock",
+        1,
+        "knock",
+        3,
+    )
+    table = esc("predict", "--model", run, source / "knock/knock0.wav")
+    assert "(1.0 s): knock" in table.stdout and "█" in table.stdout and "tiny, trained on sounds" in table.stderr
+
+
+def test_a_recording_shows_a_timeline_and_ranks_by_event_time(run, recording):
+    record = predictions("--model", run, recording)[0]
+    assert spans(record) == [("beep", 15, 17), ("sweep", 30, 36)]
+    assert record["top"][0] == {"label": "sweep", "probability": pytest.approx(0.75, abs=0.05)}
+    assert record["events"][0]["clock_time"].startswith("2024-04-26T00:00:0")
+    assert "2 events" in esc("predict", "--model", run, recording).stdout
+
+
+def test_options_choose_classes_threshold_gap_and_channel(run, recording):
+    def found(*words):
+        return spans(predictions("--model", run, *words)[0])
+
+    assert found(recording, "--classes", "Beep,knock", "--hop", 0.1) == [("beep", 15, 17)]
+    assert found(recording, "--threshold", 1) == []
+    hits = sounds.save(Path("hits.wav"), sounds.scene(20, (5, "sweep", 1), (7, "sweep", 1)))
+    assert found(hits) == [("sweep", 5, 8)]
+    assert found(hits, "--merge-gap", 0) == [("sweep", 5, 6), ("sweep", 7, 8)]
+    stereo = sounds.save(Path("stereo.wav"), np.stack([sounds.make("beep"), sounds.make("sweep")], 1))
+    assert [found(stereo, "--channel", channel)[0][0] for channel in (1, 2)] == ["beep", "sweep"]
+    assert "no channel 3" in esc("predict", "--model", run, stereo, "--channel", 3, exit_code=1).stderr
+    assert "It has beep" in esc("predict", "--model", run, stereo, "--classes", "bep", exit_code=2).stderr
+    assert "The hop must" in esc("predict", "--model", run, stereo, "--hop", 9, exit_code=2).stderr
+
+
+def test_times_do_not_drift_over_an_hour(run):
+    with soundfile.SoundFile("hour.wav", "w", 11_025, 1, "PCM_U8") as file:
+        file.write(np.zeros(3599 * 11_025, np.int16))
+        file.write(sounds.scene(1, (0, "sweep", 0.6), rate=11_025))
+    (event,) = predictions("--model", run, "hour.wav")[0]["events"]
+    assert event["start"] == pytest.approx(3599, abs=0.02) and event["start"] == round(event["start"], 3)
+
+
+@pytest.mark.parametrize("length", [1, 8319, 8320, 8321, 15 * 16_000, 15 * 16_000 + 1])
+def test_any_length_gives_a_result(run, length):
+    record = predictions("--model", run, sounds.save(Path("x.wav"), sounds.make("sweep", seconds=16)[5:][:length]))[0]
+    assert record["label"] == (None if length == 1 else "sweep")
+    assert all(0 <= event["start"] <= event["end"] <= record["duration"] for event in record["events"])
+
+
+def test_folders_are_searched_and_bad_files_do_not_stop_the_rest(run):
+    for name in ("card/a/ONE.WAV", "card/b/deep/two.flac", "card/.hidden/three.wav", "card/._four.wav"):
+        sounds.save(Path(name), sounds.make("beep"), format="WAV")
+    Path("card/a/empty.wav").touch()
+    Path("card/CONFIG.TXT").touch()
+    Path("bare").mkdir()
+    records = predictions("--model", run, "card", "missing.wav", "bare", exit_code=1)
+    assert [record.get("label") or record["error"] for record in records] == [
+        "beep",
+        "card/a/empty.wav is empty (0 bytes); copy or record it again",
+        "beep",
+        "missing.wav does not exist; check the path",
+        "bare is a folder with no sound files in it",
+    ]
+
+
+def test_awkward_names(run):
+    for name in ("2024-04-25T20:23:00.wav", os.fsdecode(b"for\xeat.wav"), "[red]\x1b[2J.wav"):
+        Path(name).write_bytes(sounds.save(Path("x.wav"), sounds.make("beep")).read_bytes())
+        assert predictions("--model", run, name)[0]["label"] == "beep"
+        assert "\x1b" not in esc("predict", "--model", run, name).stdout
+    assert "[red]\\x1b[2J.wav" in esc("predict", "--model", run, name).stdout
+
+
+def test_csv_has_every_file_and_no_formula(run):
+    sounds.save(Path("=1+1.wav"), sounds.make("beep"))
+    sounds.save(Path("quiet.wav"), np.zeros(9000))
+    esc("predict", "--model", run, "=1+1.wav", "quiet.wav", "--out", "found.csv")
+    rows = list(csv.DictReader(Path("found.csv").read_text().splitlines()))
+    assert [(row["file"], row["label"]) for row in rows] == [("'=1+1.wav", "beep"), ("quiet.wav", "")]
+
+
+def test_one_raven_table_for_three_files(run):
+    for name in "abc":
+        sounds.save(Path(f"site/{name}.wav"), sounds.scene(10.5, (2, "sweep", 1)))
+    esc("predict", "--model", run, "site", "--format", "raven", "--out", "found.txt")
+    rows = list(csv.DictReader(Path("found.txt").read_text().splitlines(), delimiter="\t"))
+    assert [float(row["Begin Time (s)"]) - float(row["File Offset (s)"]) for row in rows] == pytest.approx(
+        [0, 10.5, 21]
+    )
+    assert [(Path(a.file).name, round(a.start), a.label) for a in read_annotations(Path("found.txt"))] == [
+        (f"{name}.wav", 2, "sweep") for name in "abc"
+    ]
+
+
+def test_audacity_labels_read_back(run, recording):
+    esc("predict", "--model", run, recording, "--format", "audacity", "--out", "found.txt")
+    assert [(a.label, round(a.start)) for a in read_annotations(Path("found.txt"))] == [("beep", 15), ("sweep", 30)]
+
+
+def test_plots_and_clips(run):
+    for folder in "ab":
+        sounds.save(Path(folder, "hits.wav"), sounds.scene(20, (5, "sweep", 1), (7, "sweep", 1), rate=44_100), 44_100)
+    for _ in range(2):  # the second time, the clips lie in the folder that is searched
+        esc("predict", ".", "--model", run, "--plot", "--clips", "review")
+    assert len(list(Path("plots").glob("hits-*.png"))) == 2
+    clips = [soundfile.info(path) for path in Path("review").glob("sweep/*.wav")]
+    assert [(clip.samplerate, clip.duration) for clip in clips] == [(44_100, pytest.approx(4, abs=0.4))] * 2
+
+
+def test_a_killed_batch_resumes_to_the_same_output(run):
+    first = sounds.save(Path("card/00.wav"), sounds.scene(60, (9, "beep", 1)))
+    for number in range(1, 40):
+        os.link(first, f"card/{number:02}.wav")
+    words = ["predict", "card", "--model", run, "--format", "raven", "--out"]
+    process, journal = subprocess.Popen([*ESC, *map(str, words), "killed.txt"]), Path(".killed.txt.journal")
+    while not journal.exists() or journal.read_bytes().count(b"\n") < 3:
+        assert process.poll() is None
+        time.sleep(0.002)
+    process.kill()
+    process.wait()
+    assert not Path("killed.txt").exists()
+    with journal.open("a") as file:
+        file.write('{"stamp": [1')
+    assert "Resuming" in esc(*words, "killed.txt").stderr
+    esc(*words, "whole.txt")
+    assert Path("killed.txt").read_text() == Path("whole.txt").read_text()
+    assert not list(Path().glob(".*partial*"))
+
+
+def test_output_follows_changed_files_but_overwrites_nothing_else(run):
+    words = ["predict", "x.wav", "--model", run, "--out", "found.csv"]
+    for label, seconds in (("beep", 1), ("sweep", 2)):
+        sounds.save(Path("x.wav"), sounds.make(label, seconds=seconds))
+        esc(*words)
+        assert label in Path("found.csv").read_text()
+    assert "another threshold" in esc(*words, "--threshold", 0.2, exit_code=2).stderr
+    sounds.save(Path("y.wav"), sounds.make("beep"))
+    assert "x.wav" in esc("predict", "y.wav", *words[2:], exit_code=2).stderr
+    Path("found.csv").write_text("my own notes")
+    assert "exists" in esc(*words, exit_code=2).stderr
+    assert Path("found.csv").read_text() == "my own notes"
+
+
+def test_a_piped_48_khz_stereo_microphone_gives_events_while_it_runs(run):
+    sound = sounds.scene(6, (1, "sweep", 1), rate=48_000)
+    soundfile.write(wav := io.BytesIO(), np.stack([sound, sound], 1), 48_000, format="WAV")
+    command = [*ESC, "predict", "-", "--model", str(run), "--format", "jsonl"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write(wav.getvalue()[:40] + b"\0\0\0\x80" + wav.getvalue()[44:])  # arecord's size
+        process.stdin.flush()
+        assert select.select([process.stdout], [], [], 60)[0], "nothing was printed before the stream ended"
+        assert json.loads(process.stdout.readline())["event"]["label"] == "sweep"
+        assert json.loads(process.communicate()[0])["duration"] == 6
+
+
+def test_predict_needs_only_the_small_installs_libraries():
+    absent = "torch torchaudio pandas scipy sklearn matplotlib pydantic yaml onnx jinja2 pooch charset_normalizer"
+    script = f"import sys; sys.modules.update(dict.fromkeys({absent.split()})); import esc_cli.commands as c; c.main()"
+    words = ["predict", "--example", "--out", "found.csv", "--clips", "review"]
+    assert subprocess.run([sys.executable, "-c", script, *words]).returncode == 0
+    assert "siren" in Path("found.csv").read_text()
+    refused = subprocess.run([sys.executable, "-c", script, "prepare"], capture_output=True, text=True)
+    assert refused.returncode == 2 and "not installed" in refused.stderr
+
+
+def test_a_bad_model_is_named(run):
+    Path("cut.onnx").write_bytes((run / "final/model.onnx").read_bytes()[:9000])
+    Path("newer.onnx").write_bytes((run / "final/model.onnx").read_bytes().replace(b'"format": 1', b'"format": 9'))
+    for model, message in (
+        ("cut.onnx", "damaged"),
+        ("newer.onnx", "version 9"),
+        ("none", "no model"),
+        (".", "no finished"),
+    ):
+        assert message in esc("predict", "--example", "--model", model, exit_code=2).stderr
+    assert b"Traceback" not in esc_process("predict", "--example", "--model", "cut.onnx").stderr
+
+
+def test_the_python_api(run, recording):
+    classifier, clip = esc_cli.Classifier(run), sounds.make("knock", rate=44_100)
+    stereo = np.stack([clip, clip])
+    for array in (clip, stereo, stereo.T, (clip * 16_000).astype(np.int16)):
+        assert classifier.classify(array, 44_100).label == "knock"
+    assert [event.label for event in classifier.events(recording)] == ["beep", "sweep"]
+    first, same, other = (
+        classifier.embed(sounds.make(*what), sounds.RATE).mean(0) for what in (("beep", 1), ("beep", 2), ("knock", 1))
+    )
+    assert first.shape == (16,) and np.linalg.norm(first - same) < np.linalg.norm(first - other)
+    with pytest.raises(esc_cli.UsageError, match="sample rate"):
+        classifier.classify(clip)
+    with pytest.raises(esc_cli.AudioError, match="does not exist"):
+        classifier.classify("missing.wav")

@@ -1,0 +1,155 @@
+import shutil
+import tarfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from esc_cli.data.store import Store
+from esc_cli.evaluation.overlap import already_heard, marks_of
+from tests import sounds
+from tests.conftest import esc
+
+
+def prepare(*words, exit_code=0):
+    result = esc("prepare", *words, "--out", "out", exit_code=exit_code)
+    return Store.open(Path("out")), result
+
+
+def fold_of(store):
+    return {segment.file: segment.fold for segment in store.segments}
+
+
+def test_class_folders_get_stratified_folds_at_their_own_rate():
+    store, result = prepare(sounds.class_folders(Path("mine"), clips=10, rate=22_050))
+    assert (store.classes, store.sample_rate, store.bandwidth_hz) == (list(sounds.CLASSES), 22_050, 11_025)
+    assert set(Counter((s.fold, *s.labels) for s in store.segments).values()) == {2}
+    assert "30 clips, 3 classes" in result.stdout and "--background" in result.stderr
+
+
+def test_clips_are_trimmed_and_quiet_ones_keep_their_detail():
+    clip = sounds.make("sweep")
+    sounds.save(
+        sounds.class_folders(Path("mine"), 2) / "sweep/quiet.wav", np.pad(clip, (700, 9000)) * 1e-4, subtype="FLOAT"
+    )
+    store, _ = prepare("mine")
+    segment = next(segment for segment in store.segments if "quiet" in segment.file)
+    assert store.samples(segment) * 1e4 == pytest.approx(clip, abs=2e-5)
+
+
+def test_bad_files_are_named_and_the_rest_is_prepared():
+    root = sounds.class_folders(Path("mine"), 3)
+    (root / "beep/empty.wav").touch()
+    (root / "beep/notes.wav").write_text("not sound")
+    (root / "beep/._beep0.wav").write_text("sidecar")
+    sounds.save(root / "stray.wav", sounds.make("beep"))
+    sounds.save(root / "knock/silent.wav", np.zeros(8000))
+    sounds.save(root / "knock/short.WAV", sounds.make("knock", seconds=0.05))
+    sounds.save(root / "sweep/loud.wav", (9 * sounds.make("sweep", 40)).clip(-1, 1))
+    store, result = prepare(root, exit_code=1)
+    assert len(store.segments) == 11
+    for expected in (
+        "empty.wav is empty",
+        "notes.wav is not sound",
+        "stray.wav",
+        "silent.wav",
+        "short.WAV",
+        "Clipped (1)",
+    ):
+        assert expected in result.stderr
+    assert "._" not in result.stderr and "Only 5 fold" not in result.stderr and "beep is in 3" in result.stderr
+
+
+def test_pieces_groups_and_copies_share_a_fold():
+    root = sounds.class_folders(Path("mine"), 5)
+    sounds.save(root / "beep/long.wav", sounds.make("beep", 9, seconds=45))
+    for take in range(4):
+        sounds.save(root / f"sweep/siteA_{take}.wav", sounds.make("sweep", 20 + take))
+    sounds.save(root / "knock/copy.flac", sounds.make("knock", 0) * 0.3)
+    store, result = prepare(root, "--group-by", "^(site.)_")
+    folds = fold_of(store)
+    for part, count in (("long.wav#t=", 5), ("siteA", 4)):
+        found = [fold for file, fold in folds.items() if part in file]
+        assert len(found) == count and len(set(found)) == 1
+    assert folds["knock/copy.flac"] == folds["knock/knock0.wav"]
+    assert "knock/copy.flac and knock/knock0.wav" in result.stderr
+    assert sum(s.length for s in store.segments if "long" in s.file) == pytest.approx(45 * sounds.RATE, abs=20)
+
+
+def test_given_folds_are_kept_and_their_leaks_reported(source):
+    rows = [
+        f"{path.name},{path.parent.name},{1 + index % 2},{index // 2}"
+        for index, path in enumerate(sorted(source.glob("*/*")))
+    ]
+    Path("labels.csv").write_text("\n".join(["file,label,fold,group", *rows]))
+    store, result = prepare(source, "--labels", "labels.csv")
+    assert [segment.fold for segment in store.segments] == [1, 2] * 12
+    assert "several given folds, which flatters results (12)" in result.stderr
+
+
+def test_background_is_no_class_even_among_the_class_folders():
+    root = sounds.class_folders(Path("mine"), 3)
+    for seed in range(3):
+        sounds.save(root / f"nothing/{seed}.wav", sounds.hiss(2, seed))
+    store, result = prepare(root, "--background", root / "nothing")
+    assert store.classes == list(sounds.CLASSES) and sum(not segment.labels for segment in store.segments) == 3
+    assert "no background class" not in result.stderr
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_an_archive_gives_what_its_folder_gives(source, data, kind):
+    store, _ = prepare(shutil.make_archive("packed", kind, source.parent, source.name), "--folds", 2)
+    assert store.fingerprint == Store.open(data).fingerprint
+    assert not [path for path in Path().iterdir() if path.is_dir() and path.name != "out"]
+
+
+def test_an_archive_cannot_write_outside_its_folder(source):
+    with tarfile.open("bad.tar", "w") as tar:
+        tar.add(source / "beep/beep0.wav", "../escaped.wav")
+    assert "outside its folder" in esc("prepare", "bad.tar", exit_code=2).stderr
+    assert not Path("escaped.wav").exists()
+
+
+def test_the_stored_recipe_repeats_the_work(data):
+    assert prepare("--recipe", data / "recipe.yaml")[0].fingerprint == Store.open(data).fingerprint
+
+
+def test_prepared_data_is_never_overwritten():
+    root = sounds.class_folders(Path("mine"), 3)
+    store, _ = prepare(root)
+    prepare(root)
+    assert "folds: None there, 2 now" in prepare(root, "--folds", 2, exit_code=2)[1].stderr
+    sounds.save(root / "beep/new.wav", sounds.make("beep", 30))
+    after, result = prepare(root, exit_code=2)
+    assert "have changed" in result.stderr and after.fingerprint == store.fingerprint
+    assert "is not prepared data" in esc("prepare", root, "--out", root, exit_code=2).stderr
+
+
+def test_raw_sound_kept_under_data_is_left_alone():
+    esc("prepare", sounds.class_folders(Path("data/mine"), 2))
+    assert len(Store.open(Path("data/mine-prepared")).segments) == 6
+
+
+def test_unusable_sources_say_why():
+    assert "Did you mean 'esc50'" in esc("prepare", "ecs50", exit_code=2).stderr
+    assert "no sound files" in esc("prepare", ".", exit_code=2).stderr
+    sounds.save(Path("flat/a.wav"), sounds.make("beep"))
+    assert "have no labels" in esc("prepare", "flat", exit_code=2).stderr
+    assert "needs two classes" in esc("prepare", ".", exit_code=1).stderr
+
+
+def test_real_esc10_keeps_its_folds_and_is_recognised_in_another_encoding(real_data):
+    store, _ = prepare(real_data / "esc10")
+    assert (store.name, store.sample_rate, len(store.classes)) == ("esc10", 20_000, 10)
+    assert all(str(segment.fold) == Path(segment.file).name[0] for segment in store.segments)
+    # Under other names, only the sound itself can tell.
+    for number, path in enumerate(
+        sorted(real_data.glob("esc50/audio/1-*-1[02].opus")) + sorted(real_data.glob("esc50/audio/1-*-1[13].opus"))
+    ):
+        Path("renamed", path.stem.split("-")[-1]).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, Path("renamed", path.stem.split("-")[-1], f"{number}.opus"))
+    esc("prepare", "renamed")
+    renamed = Store.open(Path("data/renamed")).segments
+    heard = Counter(renamed[index].labels[0] for index in already_heard(renamed, marks_of(store.segments)))
+    assert heard.total() >= 20 and heard["13"] == 0  # of 24; class 13, crickets, is not in ESC-10
