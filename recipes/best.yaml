@@ -1,3 +1,14 @@
 # esc train --recipe best
 description: The most accurate from scratch, in about 20 minutes a fold on 2 cores.
 extends: quick
+model:
+  embedding: 512
+augment:
+  mix: 0.85
+  warp: 1.12
+  equaliser_db: 4
+train:
+  epochs: 160
+  batch_size: 64
+  muon_rate: 0.015
+  weight_decay: 0.15

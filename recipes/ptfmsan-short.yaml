@@ -2,9 +2,9 @@
 description: The same network with a faster optimiser, in about 10 minutes a fold on 2 cores.
 extends: ptfmsan
 train:
-  epochs: 55
+  epochs: 50
   examples_per_epoch: 2000
-  batch_size: 64
+  batch_size: 50
   optimizer: muon
   learning_rate: 0.01
   muon_rate: 0.02

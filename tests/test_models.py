@@ -66,13 +66,13 @@ def test_mel_power_is_torchaudios():
 
     samples = torch.from_numpy(sounds.make("knock"))
     expected = MelSpectrogram(16_000, 640, hop_length=320, f_min=30, n_mels=64, center=False)(samples).T
-    found = MelPower(Frontend(), 16_000, 8000)(samples[None])[0]
+    found = MelPower(Frontend(bands=64, frame=640, hop=320), 16_000, 8000)(samples[None])[0]
     # The lowest bands differ on purpose: each frame's mean is removed.
     torch.testing.assert_close(found[:, 8:], expected[:, 8:], rtol=0.02, atol=1e-3)
 
 
 def test_a_crop_of_cached_features_is_what_the_live_front_end_gives():
-    frontend, samples = MelPower(Frontend(), 16_000, 8000), sounds.make("sweep", seconds=2)
+    frontend, samples = MelPower(Frontend(bands=64, frame=640, hop=320), 16_000, 8000), sounds.make("sweep", seconds=2)
     cached = clip_features(frontend, samples)[10:35]
     live = frontend(torch.from_numpy(samples[3200 : 3200 + 8320])[None])[0]
     torch.testing.assert_close(cached / cached.max(), live / live.max(), rtol=1e-3, atol=1e-8)

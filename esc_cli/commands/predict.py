@@ -123,7 +123,8 @@ def predict(
 
 @contextmanager
 def _destination(
-    out: Path | None, settings: dict[str, object], files: list[str]) -> Iterator[tuple[Callable[[str], object], "Journal | None"]]:
+    out: Path | None, settings: dict[str, object], files: list[str]
+) -> Iterator[tuple[Callable[[str], object], "Journal | None"]]:
     if out is None:
         yield _print, None
         return

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-_FLOOR = 1e-7  # 70 dB below the window's loudest frame
+FLOOR = 1e-9  # 90 dB below the window's loudest frame
 
 
 class Body(nn.Module):
@@ -31,5 +31,5 @@ def loudest_frame(power: Tensor) -> Tensor:
 
 def log_level(power: Tensor) -> Tensor:
     """Mel power to an image [clips, 1, bands, frames] of about unit size, whatever the recording's level."""
-    levels = ((power / loudest_frame(power) + _FLOOR).log() + 9) / 4
+    levels = ((power / loudest_frame(power) + FLOOR).log() + 9) / 4
     return levels.mT.contiguous()[..., None].permute(0, 3, 1, 2)

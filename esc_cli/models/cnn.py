@@ -2,11 +2,13 @@
 
     stem     learned from the waveform (TFC), or a strided convolution over log-mel
     blocks   a first layer (PTFMSA, another dynamic layer, or a 3×3), a 3×3 and a 2×2 pool
-    tail     ACDNet's, or an embedding over all bands, pooled over time
+    tail     ACDNet's, or a wide embedding, as its mean plus its peak over time
 
 Maps are [clips, channels, bands, frames], channels last in memory. Pooling comes before ReLU, with
 which it commutes, so that ReLU sees a quarter of the values.
 """
+
+import math
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +18,9 @@ from esc_cli.models.dynamic import GatedLinearUnit, dynamic_layer
 from esc_cli.recipe import schema
 
 TFC_BANDS = 64
+MEL_STRIDE = (3, 4)  # bands, frames
+
+_NEIGHBOURS = 9
 
 
 def _conv(inputs: int, outputs: int, size: tuple[int, int] = (3, 3), stride: int = 1, pad: int = 1) -> nn.Conv2d:
@@ -33,6 +38,7 @@ class TimeFrequencyConversion(nn.Module):
 
     def __init__(self, width: int, sample_rate: int) -> None:
         super().__init__()
+        self.bands = TFC_BANDS // 2
         self.filters = nn.Sequential(
             _conv(1, 8, (1, 9), stride=2, pad=0),
             _norm_relu(8),
@@ -48,17 +54,54 @@ class TimeFrequencyConversion(nn.Module):
 
 
 class MelStem(nn.Module):
+    """A strided convolution over log-mel and three views of its contrast.
+
+    Stride makes a fine spectrogram affordable. The views saturate, which keeps the faint flutter and tones
+    that tell steady sounds apart, and that a linear stem would average away.
+    """
+
     def __init__(self, width: int, bands: int) -> None:
         super().__init__()
-        self.conv = _conv(1, width, (5, 5), stride=2, pad=2)
+        self.bands = math.ceil(bands / MEL_STRIDE[0])
+        size = (2 * MEL_STRIDE[0] + 1, 2 * MEL_STRIDE[1] + 1)
+        self.conv = nn.Conv2d(4, width, size, MEL_STRIDE, MEL_STRIDE, bias=False)
         # A sound shifted in frequency is another sound, so each band is told where it lies.
-        self.position = nn.Parameter(torch.zeros(width, (bands + 1) // 2, 1))
+        self.position = nn.Parameter(torch.zeros(width, self.bands, 1))
         self.norm = _norm_relu(width)
 
     def forward(self, features: Tensor) -> Tensor:
-        maps = self.conv(log_level(features))
+        levels = log_level(features)
+        with torch.autocast(levels.device.type, enabled=False):  # these are small differences of large values
+            contrasts = (
+                5 * (levels - levels.mean(3, keepdim=True)),
+                10 * (levels - _local_mean(levels, (_NEIGHBOURS, 1))),
+                10 * (levels - _local_mean(levels, (1, _NEIGHBOURS))),
+            )
+        views = torch.cat([levels, *(contrast.clamp_(-2, 2) for contrast in contrasts)], 1)
+        maps = self.conv(views.contiguous(memory_format=torch.channels_last))
         normed: Tensor = self.norm(maps + self.position.to(maps.dtype))
         return normed
+
+
+def _local_mean(levels: Tensor, size: tuple[int, int]) -> Tensor:
+    """Over neighbouring bands or frames. Clips stand in for channels, which pooling runs through fastest."""
+    swapped = levels.transpose(0, 1).contiguous(memory_format=torch.channels_last)
+    padding = (size[0] // 2, size[1] // 2)
+    return nn.functional.avg_pool2d(swapped, size, 1, padding, count_include_pad=False).transpose(0, 1)
+
+
+class SqueezeExcite(nn.Module):
+    """Scales each channel by what the whole window holds."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.gate = nn.Sequential(
+            nn.Conv2d(channels, channels // 4, 1), nn.ReLU(), nn.Conv2d(channels // 4, channels, 1), nn.Sigmoid()
+        )
+
+    def forward(self, maps: Tensor) -> Tensor:
+        gate: Tensor = self.gate(maps.mean((2, 3), keepdim=True))
+        return maps * gate
 
 
 class Block(nn.Module):
@@ -75,11 +118,12 @@ class Block(nn.Module):
             GatedLinearUnit(outputs) if gated else nn.ReLU(inplace=True),
         )
         self.second = nn.Sequential(_conv(outputs, outputs), _norm_relu(outputs, None if self.residual else pool))
+        self.excite = SqueezeExcite(outputs) if self.residual else nn.Identity()
 
     def forward(self, maps: Tensor) -> Tensor:
         maps = self.activate(self.first(maps))
-        out: Tensor = self.second(maps)
-        return maps + out if self.residual else out
+        out: Tensor = self.excite(maps + self.second(maps)) if self.residual else self.second(maps)
+        return out
 
 
 class ConvNet(Body):
@@ -89,19 +133,22 @@ class ConvNet(Body):
         self.stem = (
             MelStem(config.stem, recipe.frontend.bands) if is_mel else TimeFrequencyConversion(config.stem, sample_rate)
         )
-        bands = ((recipe.frontend.bands if is_mel else TFC_BANDS) + 1) // 2
+        bands = self.stem.bands
         widths = (config.stem, *config.widths)
         self.blocks = nn.Sequential()
         for number in range(1, len(widths)):
             pool = (min(2, bands), 2)
             self.blocks.append(Block(widths[number - 1], widths[number], config, number in config.dynamic_blocks, pool))
             bands //= pool[0]
+        if config.block == "residual":
+            # Under BatchNorm, smaller weights learn faster, which short schedules need.
+            for module in self.blocks.modules():
+                if isinstance(module, nn.Conv2d):
+                    module.reset_parameters()
         self.pools_peak = config.embedding is not None
         dropout = nn.Dropout(config.dropout)
         if config.embedding:
-            self.tail = nn.Sequential(
-                _conv(widths[-1], config.embedding, (bands, 1), pad=0), _norm_relu(config.embedding)
-            )
+            self.tail = nn.Sequential(_conv(widths[-1], config.embedding, (1, 1), pad=0), _norm_relu(config.embedding))
             self.dropout: nn.Module = dropout
         else:
             self.tail = nn.Sequential(dropout, _conv(widths[-1], outputs, (1, 1), pad=0), _norm_relu(outputs))
@@ -110,6 +157,6 @@ class ConvNet(Body):
 
     def embed(self, features: Tensor) -> Tensor:
         maps = self.tail(self.blocks(self.stem(features)))
-        mean = maps.mean((2, 3))
-        embedding: Tensor = self.dropout(mean + maps.amax((2, 3)) if self.pools_peak else mean)
+        frames = maps.mean(2)
+        embedding: Tensor = self.dropout(frames.mean(2) + frames.amax(2) if self.pools_peak else frames.mean(2))
         return embedding

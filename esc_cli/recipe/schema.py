@@ -41,9 +41,9 @@ class Audio(Section):
 
 class Frontend(Section):
     kind: Literal["waveform", "mel"] = "waveform"
-    bands: Annotated[Whole, Field(ge=8, le=256)] = 64
-    frame: Annotated[Whole, Field(ge=32, le=4096)] = 640  # samples
-    hop: Annotated[Whole, Field(ge=8, le=4096)] = 320
+    bands: Annotated[Whole, Field(ge=8, le=256)] = 96
+    frame: Annotated[Whole, Field(ge=32, le=4096)] = 512  # samples
+    hop: Annotated[Whole, Field(ge=8, le=4096)] = 160
 
 
 class Dynamic(Section):

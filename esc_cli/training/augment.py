@@ -4,12 +4,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from esc_cli.models.body import loudest_frame
+from esc_cli.models.body import FLOOR, loudest_frame
 from esc_cli.recipe.schema import Augment
 
 _EQUALISER_KNOTS = 5
 _REVERB_SECONDS = (0.1, 1.0)  # to decay by 60 dB
 _REVERB_DB = (-17, 3)  # the tail against the direct sound
+_NOISE_DB = (-45, -10)  # the loudest frame of added background, against the sound's
 _LOWPASS_FROM = 0.7  # of the bands: about 3.4 kHz of 8
 
 
@@ -18,8 +19,9 @@ def uniform(like: Tensor, low: float, high: float) -> Tensor:
     return like.new_empty(len(like), 1, 1).uniform_(low, high)
 
 
-def chosen(like: Tensor, share: float) -> Tensor:
-    return uniform(like, 0, 1) < share
+def vary_gain(waves: Tensor, most_db: float) -> Tensor:
+    """The one change made to waveforms; bodies that read mel power are deaf to level."""
+    return waves.mul_(10 ** (uniform(waves, -most_db, most_db) / 20))
 
 
 def recolour(power: Tensor, config: Augment) -> Tensor:
@@ -31,19 +33,24 @@ def recolour(power: Tensor, config: Augment) -> Tensor:
     return power @ ((1 - (bands[:, None] - sources).abs()).clamp(min=0) * gains)
 
 
-def reverberate(power: Tensor, share: float, frame_seconds: float) -> Tensor:
+def reverberate(power: Tensor, frame_seconds: float) -> Tensor:
     times = torch.arange(power.shape[1], device=power.device) * frame_seconds
     delays = times[:, None] - times
     # The floor keeps the tail clear of denormal numbers, which are very slow.
     tails = (-13.8 * delays.abs() / uniform(power, *_REVERB_SECONDS)).clamp(min=-28).exp() * (delays > 0)
-    level = 10 ** (uniform(power, *_REVERB_DB) / 10) * chosen(power, share)
+    level = 10 ** (uniform(power, *_REVERB_DB) / 10)
     return power + tails @ power * (level / tails[:, :, :1].sum(1, keepdim=True))
 
 
-def lowpass(power: Tensor, share: float) -> Tensor:
+def add_noise(power: Tensor, noise: Tensor) -> Tensor:
+    level = 10 ** (uniform(power, *_NOISE_DB) / 10)
+    return power + noise * (level * loudest_frame(power) / loudest_frame(noise))
+
+
+def lowpass(power: Tensor) -> Tensor:
     """Lose the top bands, as a codec or a low sample rate does."""
     position = torch.linspace(0, 1, power.shape[2], device=power.device)
-    lost = ((position - uniform(power, _LOWPASS_FROM, 1)) * 20).clamp(0, 1) * chosen(power, share)
+    lost = ((position - uniform(power, _LOWPASS_FROM, 1)) * 20).clamp(0, 1)
     return power * 10 ** (-6 * lost)
 
 
@@ -56,7 +63,7 @@ def mask(power: Tensor, widest: float) -> Tensor:
         position = torch.arange(size, device=power.device) / size
         return (position >= start) & (position < start + width)
 
-    mean = (power + loudest_frame(power) * 1e-7).log().mean((1, 2), keepdim=True).exp()
+    mean = (power + loudest_frame(power) * FLOOR).log().mean((1, 2), keepdim=True).exp()
     return torch.where(stretch(power.shape[1]).mT | stretch(power.shape[2]), mean, power)
 
 

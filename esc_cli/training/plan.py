@@ -10,6 +10,7 @@ from esc_cli.errors import UsageError
 from esc_cli.inference.model_file import BUNDLED_NAME, fold_models, locate_model
 from esc_cli.models.body import Body
 from esc_cli.models.build import build_body
+from esc_cli.models.cnn import MEL_STRIDE
 from esc_cli.models.frontends import Frontend, build_frontend, frame_count
 from esc_cli.recipe.schema import MEL_AUGMENTATIONS, Augment, TrainRecipe
 from esc_cli.tasks import MultiLabel, SingleLabel, Task
@@ -18,7 +19,7 @@ from esc_cli.training.transfer import NETWORK_SECTIONS, TrainedModel
 USUAL_RATE = 16_000
 
 _ENERGY_WORTH_OWN_RATE = 0.25
-_MIN_EXAMPLES_PER_EPOCH = 64
+_AUTO_EXAMPLES = (400, 4000)  # the least and most in an epoch
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ class Plan:
         train = self.recipe.train
         examples = train.examples_per_epoch
         if examples == "auto":
-            examples = max(_MIN_EXAMPLES_PER_EPOCH, sum(bool(s.labels) for s in self.training_segments(fold)))
+            clips = sum(bool(segment.labels) for segment in self.training_segments(fold))
+            examples = min(max(clips, _AUTO_EXAMPLES[0]), _AUTO_EXAMPLES[1])
         steps = max(1, min(math.ceil(examples / train.batch_size), examples // 2))
         return [max(2, (examples + step) // steps) for step in range(steps)]
 
@@ -126,7 +128,7 @@ def _check_shapes(plan: Plan) -> None:
     frames = frame_count(frontend, recipe.crop)
     if recipe.frontend.kind == "waveform":
         frames = (frames - 17) // 4 // (plan.sample_rate // 400)
-    if frames >> (len(recipe.model.widths) + 1) < 1:
+    if frames // (2 if recipe.frontend.kind == "waveform" else MEL_STRIDE[1]) >> len(recipe.model.widths) < 1:
         raise UsageError(
             f"{recipe.crop} samples are too few to be pooled by {len(recipe.model.widths)} blocks. "
             "Raise audio.window and augment.crop, or shorten model.widths."
