@@ -22,7 +22,7 @@ setup(
     package_data={
         "esc_cli": ["py.typed", "bundled/*"],
         "esc_cli.evaluation": ["*.html"],
-        "esc_cli.shipped_recipes": ["*.yaml"],
+        "esc_cli.shipped_recipes": ["*.yaml", "tables/*.yaml"],
     },
     install_requires=requirements("predict") + requirements("train"),
     extras_require={
@@ -33,7 +33,6 @@ setup(
             "mypy",
             "pandas-stubs",
             "pytest",
-            "pytest-xdist",
             "ruff",
             "types-PyYAML",
         ],

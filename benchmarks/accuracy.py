@@ -1,29 +1,30 @@
-"""Train folds of a recipe on ESC-50, each as a whole command, and record accuracy and wall time.
+"""Record finished runs on ESC-50 in results/accuracy.csv. Seconds are those of the run's own log.
 
-Usage: python -m benchmarks.accuracy PREPARED_ESC50 RECIPE FOLD...
+Usage: python -m benchmarks.accuracy RUN...
 """
 
+import csv
+import re
 import sys
 from pathlib import Path
 
-from benchmarks.common import ESC, measure, record
-from esc_cli.data.store import Store
-from esc_cli.evaluation.metrics import measure as measure_accuracy
-from esc_cli.evaluation.scoring import score_new_data
-from esc_cli.progress import Meter
+from benchmarks.common import hardware, record
+from esc_cli.evaluation.evaluate import evaluate
+from esc_cli.evaluation.run_folder import read_run
+from esc_cli.recipe.schema import EvaluateRecipe
 
 
-def main(data: Path, recipe: str, folds: list[int]) -> None:
-    run = data.parent.parent / "runs" / f"{data.name}-{recipe}"
-    for fold in folds:
-        if (run / f"fold{fold}").exists():
-            sys.exit(f"{run} has fold {fold} already, so its time would be false. Delete it first.")
-        seconds = measure(ESC, "train", "--recipe", recipe, "--data", data, "--fold", fold, "--out", run).seconds
-        held_out = Store.open(data)
-        held_out.segments = [segment for segment in held_out.segments if segment.fold == fold]
-        accuracy = measure_accuracy(score_new_data(run / f"fold{fold}/model.onnx", held_out, Meter())).accuracy
-        record("accuracy", [{"recipe": recipe, "fold": fold, "accuracy": accuracy, "seconds": round(seconds)}], keys=2)
+def main(run: Path) -> None:
+    recipe, rows = read_run(run), []
+    trained_on = str(recipe.provenance["hardware"])
+    threads = re.match(r"CPU, (\d+)", trained_on)
+    for fold in evaluate(EvaluateRecipe(run=run)).metrics.folds:
+        log = csv.DictReader((run / f"fold{fold.fold}/log.csv").read_text().splitlines())
+        seconds = round(sum(float(epoch["seconds"]) for epoch in log))
+        rows.append({"recipe": recipe.name, "fold": fold.fold, "accuracy": fold.accuracy, "seconds": seconds})
+    record("accuracy", rows, keys=2, machine=hardware(int(threads[1])) if threads else trained_on)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], list(map(int, sys.argv[3:]))) if len(sys.argv) > 3 else sys.exit(__doc__)
+    for name in sys.argv[1:] or sys.exit(__doc__):
+        main(Path(name))

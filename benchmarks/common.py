@@ -1,7 +1,6 @@
 """Timing whole processes, and recording results."""
 
 import csv
-import json
 import os
 import platform
 import re
@@ -43,25 +42,21 @@ def median_of(repeats: int, *command: object) -> Measured:
     return sorted((measure(*command) for _ in range(repeats)), key=lambda run: run.seconds)[repeats // 2]
 
 
-def evaluation(run: object, *options: object) -> dict:
-    return json.loads(measure(ESC, "evaluate", run, "--format", "json", *options).stdout)
-
-
-def hardware() -> str:
+def hardware(cores: int | None = None) -> str:
     info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     name = found[1] if (found := re.search(r"model name\s*: (.*)", info)) else platform.processor()
-    cores = int(os.environ.get("OMP_NUM_THREADS", core_count()))
+    cores = cores or int(os.environ.get("OMP_NUM_THREADS", core_count()))
     return f"{name}{' with AVX-512 bf16' * ('avx512_bf16' in info)}; {cores} core{'s' * (cores > 1)}"
 
 
-def record(name: str, rows: list[dict], keys: int = 1) -> None:
+def record(name: str, rows: list[dict], keys: int = 1, machine: str | None = None) -> None:
     """Put rows into results/NAME.csv, replacing those that agree in their first `keys` columns."""
     path, columns = RESULTS / f"{name}.csv", [*rows[0], "hardware"]
     stored = list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
     table = {tuple(str(row[key]) for key in columns[:keys]): row for row in stored}
     for row in rows:
         row = {key: float(f"{value:.4g}") if isinstance(value, float) else value for key, value in row.items()}
-        table[tuple(str(row[key]) for key in columns[:keys])] = row | {"hardware": hardware()}
+        table[tuple(str(row[key]) for key in columns[:keys])] = row | {"hardware": machine or hardware()}
         print(*(f"{key}={value}" for key, value in row.items()), flush=True)
     with path.open("w", newline="") as file:
         writer = csv.DictWriter(file, columns, lineterminator="\n")

@@ -1,9 +1,12 @@
-"""`esc train --recipe ptfmsan` against the literal fp32 network, in windows a second.
+"""`esc train --recipe ptfmsan` against the literal fp32 network, in windows a second; and a whole fold of
+`quick` against 100 of that network's steps.
 
 Usage: python -m benchmarks.training_speed PREPARED_ESC50
 """
 
 import csv
+import json
+import shutil
 import statistics
 import sys
 import time
@@ -81,6 +84,20 @@ def main(data: Path) -> None:
         rates["making batches alone"] = pool.submit(batch_rate, data).result()
     baseline = rates["literal, fp32"]
     record("training_speed", [{"form": k, "windows_per_second": v, "ratio": v / baseline} for k, v in rates.items()])
+    with TemporaryDirectory() as folder:
+        # A copy without its cache, so that computing features is timed too.
+        copy = shutil.copytree(data, Path(folder, "data"), ignore=shutil.ignore_patterns("cache"))
+        seconds = measure(
+            ESC, "train", "--recipe", "quick", "--data", copy, "--fold", 1, "--out", f"{folder}/run"
+        ).seconds
+        accuracy = json.loads(measure(ESC, "evaluate", f"{folder}/run", "--format", "json").stdout)["accuracy"]
+    row = {
+        "recipe": "quick",
+        "seconds": seconds,
+        "literal_steps": seconds * baseline / BATCH,
+        "fold_1_accuracy": accuracy,
+    }
+    record("whole_fold", [row])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Writing that never leaves half a file under its final name."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -62,3 +63,8 @@ def _remove(path: Path) -> None:
 def write_bytes(target: Path, data: bytes | memoryview) -> None:
     with atomic(target) as draft:
         draft.write_bytes(data)
+
+
+def safe_name(text: str) -> str:
+    """Users' text as one harmless part of a path."""
+    return re.sub(r"[^\w -]", "_", text).strip().encode()[:160].decode(errors="ignore") or "_"

@@ -1,3 +1,4 @@
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -64,7 +65,7 @@ def test_events_cover_their_windows_and_lie_more_than_the_gap_apart(hits, gap):
     starts = [0.75 * index for index, hit in enumerate(hits) if hit]
     assert all(sum(event.start <= start and start + 1 <= event.end for event in events) == 1 for start in starts)
     assert all(event.start in starts and event.end - 1 in starts for event in events)
-    assert all(later.start - earlier.end > gap for earlier, later in zip(events, events[1:], strict=False))
+    assert all(later.start - earlier.end > gap for earlier, later in pairwise(events))
 
 
 @pytest.mark.parametrize("gains", [[1, 1], [1, -1], [1] * 6, [1] * 12])

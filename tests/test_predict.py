@@ -53,7 +53,7 @@ def test_options_choose_classes_threshold_gap_and_channel(run, recording):
     def found(*words):
         return spans(predictions("--model", run, *words)[0])
 
-    assert found(recording, "--classes", "Beep,knock", "--hop", 0.1) == [("beep", 15, 17)]
+    assert found(recording, "--classes", "Sweep,knock", "--hop", 0.1) == [("sweep", 30, 36)]
     assert found(recording, "--threshold", 1) == []
     hits = sounds.save(Path("hits.wav"), sounds.scene(20, (5, "sweep", 1), (7, "sweep", 1)))
     assert found(hits) == [("sweep", 5, 8)]

@@ -22,9 +22,7 @@ def clip_starts(length: int, window: int, count: int, fill: Fill) -> list[int]:
     if room <= 0:
         return [first]
     count = max(count, math.ceil(room / window) + 1)
-    if fill == "zeros":
-        return [first + index * (room // (count - 1)) for index in range(count)]
-    return [index * room // (count - 1) for index in range(count)]
+    return [first + index * room // (count - 1) for index in range(count)]
 
 
 def window_at(samples: Samples, start: int, window: int, fill: Fill) -> Samples:

@@ -10,7 +10,7 @@ import click
 
 from esc_cli.errors import EscError
 
-COMMANDS = ("prepare", "train", "evaluate", "predict", "export", "recipes")
+COMMANDS = ("prepare", "train", "evaluate", "predict", "export", "ablate", "mix", "recipes")
 
 _INTERRUPTED = 130
 

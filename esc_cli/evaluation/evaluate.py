@@ -50,7 +50,7 @@ class Evaluation:
 
     @property
     def caveat(self) -> str | None:
-        if not self.scored.already_heard:
+        if self.scored.is_fair:
             return None
         hearer = "the model that this run started from" if self.is_cross_validation else "the model"
         return (
@@ -73,7 +73,7 @@ class Evaluation:
             "task": self.scored.info.task,
             "cross_validation": self.is_cross_validation,
             "basis": self.basis,
-            "fair": self.caveat is None,
+            "fair": self.scored.is_fair,
             "already_heard": self.scored.already_heard,
             "folder": str(self.folder),
         }

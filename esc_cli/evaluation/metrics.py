@@ -61,7 +61,7 @@ def wilson_interval(share: float, count: float) -> tuple[float, float]:
     return max(0.0, (centre - margin) / scale), min(1.0, (centre + margin) / scale)
 
 
-def accuracy_interval(right: NDArray[np.bool_], groups: NDArray[np.str_]) -> tuple[float, float]:
+def accuracy_interval(right: NDArray[np.bool_ | np.float64], groups: NDArray[np.str_]) -> tuple[float, float]:
     """Clips of one recording are right or wrong together, so they count as fewer (Kish's design effect)."""
     share, members = float(right.mean()), np.unique(groups, return_inverse=True)[1]
     residuals = np.bincount(members, right - share)

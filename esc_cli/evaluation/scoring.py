@@ -28,14 +28,19 @@ class Scored:
     def task(self) -> Task:
         return TASKS[self.info.task]
 
+    @property
+    def is_fair(self) -> bool:
+        """A few shared recordings, as ESC-50's official folds have, cannot move the figure by a point."""
+        return self.already_heard < 0.01 * len(self.segments)
+
     @cached_property
     def votes(self) -> Scores:
         return np.stack([windows.mean(0) for windows in self.windows])
 
 
-def score_folds(run: Path, store: Store, meter: Meter) -> Scored:
+def score_folds(run: Path, store: Store, meter: Meter, only: int | None = None) -> Scored:
     """Each finished fold's model on the fold that it left out."""
-    models = fold_models(run)
+    models = {fold: path for fold, path in fold_models(run).items() if only in (None, fold)}
     if not models:
         raise UsageError(
             f"{run} has no finished fold, so none of its own data is fit to test it on. "

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from itertools import chain
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from esc_cli.audio.source import SampleArray, Source
 from esc_cli.audio.windows import CLIP_SECONDS
 from esc_cli.errors import AudioError, UsageError
 from esc_cli.inference.events import Event, find_events
-from esc_cli.inference.model_file import locate_model, plain_name
+from esc_cli.inference.model_file import class_index, locate_model
 from esc_cli.inference.scorer import EMBEDDING, PROBABILITIES, Scorer, Window
 from esc_cli.tasks import Scores
 
@@ -75,7 +74,7 @@ class Classifier:
         self.scorer = Scorer(locate_model(model), threads)
         self.info, self.options = self.scorer.info, options or Options()
         info, options = self.info, self.options
-        self._chosen = sorted({self._class_index(name) for name in self._chosen_names()}) or list(
+        self._chosen = sorted({class_index(name, info.classes, "The model") for name in self._chosen_names()}) or list(
             range(len(info.classes))
         )
         self._thresholds = np.full(len(info.classes), np.inf, np.float32)
@@ -180,13 +179,3 @@ class Classifier:
         entries = self.options.classes
         for entry in [entries] if isinstance(entries, str) else entries:
             yield from [entry] if entry in self.info.classes else filter(str.strip, entry.split(","))
-
-    def _class_index(self, name: str) -> int:
-        classes = self.info.classes
-        plain = list(map(plain_name, classes))
-        if name in classes or plain_name(name) in plain:
-            return classes.index(name) if name in classes else plain.index(plain_name(name))
-        close = get_close_matches(name, classes, n=3)
-        raise UsageError(
-            f"The model has no class '{name}'. It has {', '.join(close or classes)}" + ", ..." * bool(close)
-        )

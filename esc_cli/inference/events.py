@@ -12,6 +12,7 @@ from esc_cli.tasks import Scores
 
 SILENCE_PEAK = 1e-4  # -80 dBFS: three steps of 16-bit audio
 
+_SLIVER = 0.25  # of a window
 _ENVELOPE_FRAMES = 128
 _STANDS_OUT = 10.0  # times the window's quiet level, in power
 
@@ -34,21 +35,30 @@ def find_events(windows: Iterable[Window], info: ModelInfo, thresholds: Scores, 
         seconds = (round(at / info.sample_rate, 3) for at in (start, end))
         return Event(next(seconds), next(seconds), info.classes[index], round(probability, 4))
 
-    for window in windows:
-        yield from sorted(finish(index) for index, (_, end, _) in list(growing.items()) if window.start - end > gap)
-        present = np.flatnonzero(window.scores >= thresholds).tolist()
-        if not present or np.abs(window.samples).max(initial=0) < SILENCE_PEAK:
-            continue
-        start, end = (window.start + at for at in _active_span(window.samples))
-        for index in present:
+    def keep(present: dict[int, float], start: int, end: int) -> Iterator[Event]:
+        for index, probability in present.items():
             if index in growing and start - growing[index][1] > gap:
                 yield finish(index)
             first, last, best = growing.get(index, (start, end, 0.0))
-            growing[index] = (
-                min(first, start),
-                max(last, end),
-                max(best, float(window.scores[index])),
-            )
+            growing[index] = (min(first, start), max(last, end), max(best, probability))
+
+    # A sliver at a window's edge is easily misheard, so it is left to the neighbour that holds more of it.
+    heard_until, at_edge = 0, None
+    for window in windows:
+        if at_edge and at_edge[1] < window.start:
+            yield from keep(*at_edge)
+        yield from sorted(finish(index) for index, (_, end, _) in list(growing.items()) if window.start - end > gap)
+        at_edge, window_end = None, window.start + len(window.samples)
+        present = {int(index): float(window.scores[index]) for index in np.flatnonzero(window.scores >= thresholds)}
+        if present and np.abs(window.samples).max(initial=0) >= SILENCE_PEAK:
+            start, end = (window.start + at for at in _active_span(window.samples))
+            if end == window_end and start > window_end - info.window * _SLIVER:
+                at_edge = (present, start, end)
+            elif start > window.start or end > min(heard_until, window.start + info.window * _SLIVER):
+                yield from keep(present, start, end)
+        heard_until = window_end
+    if at_edge:
+        yield from keep(*at_edge)
     yield from sorted(finish(index) for index in list(growing))
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Self
 
@@ -89,3 +90,11 @@ def locate_model(model: str | Path | None) -> Path:
 def plain_name(label: str) -> str:
     """The form in which class names are compared: `Car horn` is `car_horn`."""
     return " ".join(label.casefold().replace("_", " ").replace("-", " ").split())
+
+
+def class_index(name: str, classes: list[str], owner: str) -> int:
+    plain = list(map(plain_name, classes))
+    if name in classes or plain_name(name) in plain:
+        return classes.index(name) if name in classes else plain.index(plain_name(name))
+    close = get_close_matches(name, classes, n=3)
+    raise UsageError(f"{owner} has no class '{name}'. It has {', '.join(close or classes)}" + ", ..." * bool(close))

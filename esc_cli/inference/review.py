@@ -1,12 +1,12 @@
 """Pictures and cut-out clips of what was found, for a person to check."""
 
 import hashlib
-import re
 from collections import Counter
 from pathlib import Path
 
 from esc_cli.audio.decode import Recording
 from esc_cli.audio.samples import cut_spans, resample
+from esc_cli.files import safe_name
 from esc_cli.inference.classifier import Classifier, Prediction
 
 _MARGIN_SECONDS = 0.5
@@ -18,10 +18,6 @@ def output_stems(files: list[str]) -> dict[str, str]:
     stems = {file: safe_name(Path(file).stem) for file in files}
     uses = Counter(stem.casefold() for stem in stems.values())
     return {file: stem if uses[stem.casefold()] == 1 else f"{stem}-{_tag(file)}" for file, stem in stems.items()}
-
-
-def safe_name(text: str) -> str:
-    return re.sub(r"[^\w -]", "_", text).strip().encode()[:160].decode(errors="ignore") or "_"
 
 
 def save_clips(file: str, found: Prediction, folder: Path, stem: str, classifier: Classifier) -> None:

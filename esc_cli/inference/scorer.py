@@ -32,7 +32,6 @@ class Scorer:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or core_count()
         options.log_severity_level = 4
-        options.add_session_config_entry("session.set_denormal_as_zero", "1")
         try:
             # From bytes, so that a graph cannot name other files to read.
             self._session = onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])

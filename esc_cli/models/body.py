@@ -1,5 +1,7 @@
 """What every learned body shares."""
 
+import math
+
 from torch import Tensor, nn
 
 FLOOR = 1e-9  # 90 dB below the window's loudest frame
@@ -31,5 +33,6 @@ def loudest_frame(power: Tensor) -> Tensor:
 
 def log_level(power: Tensor) -> Tensor:
     """Mel power to an image [clips, 1, bands, frames] of about unit size, whatever the recording's level."""
-    levels = ((power / loudest_frame(power) + FLOOR).log() + 9) / 4
+    # Not `+ FLOOR`: the ONNX optimiser takes so small a constant for zero, and drops it.
+    levels = ((power / (loudest_frame(power) * FLOOR) + 1).log() + (9 + math.log(FLOOR))) / 4
     return levels.mT.contiguous()[..., None].permute(0, 3, 1, 2)

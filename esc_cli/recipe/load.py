@@ -10,17 +10,18 @@ from pydantic import ValidationError
 
 from esc_cli.errors import UsageError, require_known_format
 from esc_cli.recipe.problems import describe_problems, suggestion
-from esc_cli.recipe.schema import FORMAT, Recipe
+from esc_cli.recipe.schema import FORMAT, Recipe, Section
 
 Kind = TypeVar("Kind", bound=Recipe)
+Checked = TypeVar("Checked", bound=Section)
 Values = dict[str, Any]
 
 MAX_BYTES = 2**18
 MAX_DEPTH = 16
 
 
-def shipped_recipes() -> dict[str, Path]:
-    folder = Path(str(files("esc_cli.shipped_recipes")))
+def shipped_recipes(subfolder: str = "") -> dict[str, Path]:
+    folder = Path(str(files("esc_cli.shipped_recipes")), subfolder)
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
@@ -50,10 +51,14 @@ def load_recipe(
     for setting in settings:
         values = merge(values, _parse_setting(setting))
     values |= {key: value for key, value in (options or {}).items() if value is not None}
+    return validate(kind, values, f"Recipe '{name}'" if name else "The command")
+
+
+def validate(kind: type[Checked], values: Values, subject: str) -> Checked:
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        raise UsageError(describe_problems(error, kind, f"Recipe '{name}'" if name else "The command")) from None
+        raise UsageError(describe_problems(error, kind, subject)) from None
 
 
 def merge(base: Values, changes: Values) -> Values:
@@ -65,9 +70,8 @@ def merge(base: Values, changes: Values) -> Values:
     return merged
 
 
-def _with_parents(path: Path, kind: type[Recipe], children: tuple[Path, ...]) -> Values:
-    if path.resolve() in children or len(children) > MAX_DEPTH:
-        raise UsageError(f"Recipe {path} extends itself, or more than {MAX_DEPTH} others in a chain.")
+def read_document(path: Path) -> Values:
+    """One YAML file, less its format version, which is checked."""
     if path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path} is too large to be a recipe: the limit is {MAX_BYTES // 1024} KiB.")
     values = _parse(path.read_bytes(), f"Recipe {path}")
@@ -77,6 +81,13 @@ def _with_parents(path: Path, kind: type[Recipe], children: tuple[Path, ...]) ->
     if not str(version).isdecimal():
         raise UsageError(f"Recipe {path}: format should be a whole number, not '{version}'.")
     require_known_format(f"Recipe {path}", int(version), FORMAT)
+    return values
+
+
+def _with_parents(path: Path, kind: type[Recipe], children: tuple[Path, ...]) -> Values:
+    if path.resolve() in children or len(children) > MAX_DEPTH:
+        raise UsageError(f"Recipe {path} extends itself, or more than {MAX_DEPTH} others in a chain.")
+    values = read_document(path)
     if (command := values.pop("command", kind.COMMAND)) != kind.COMMAND:
         raise UsageError(f"Recipe {path} is for `esc {command}`, not `esc {kind.COMMAND}`.")
     if (parent := values.pop("extends", None)) is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from typing import get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -21,7 +22,7 @@ def describe_problems(error: ValidationError, kind: type[BaseModel], subject: st
             problems[".".join(path)] = [f"no such key.{_similar_key(path, keys)}"]
             continue
         # Each failed alternative of a union reports on its own, under a name that is not a key.
-        while path and ".".join(path) not in keys:
+        while path and ".".join(part for part in path if not part.isdecimal()) not in keys:
             path.pop()
         key = ".".join(path)
         message = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
@@ -49,5 +50,6 @@ def _dotted_keys(kind: type[BaseModel], prefix: str = "") -> Iterator[str]:
     for name, field in kind.model_fields.items():
         key = prefix + (field.alias or name)
         yield key
-        if isinstance(field.default, BaseModel):
-            yield from _dotted_keys(type(field.default), f"{key}.")
+        for inner in (field.annotation, *get_args(field.annotation)):
+            if get_origin(inner) is None and isinstance(inner, type) and issubclass(inner, BaseModel):
+                yield from _dotted_keys(inner, f"{key}.")

@@ -165,6 +165,25 @@ class TrainRecipe(Recipe):
         return self
 
 
+class MixRecipe(Recipe):
+    COMMAND = "mix"
+
+    files: tuple[Path, ...] = ()
+    data: Path | None = None
+    classes: tuple[str, ...] = ()
+    ratio: Share | None = None  # none: drawn at random, as in training
+    sweep: Annotated[Whole, Field(ge=2, le=21)] | None = None
+    batch: TrainRecipe | None = None
+
+    @model_validator(mode="after")
+    def _one_kind_of_source(self) -> Self:
+        if sorted([len(self.files), len(self.classes), 2 * bool(self.batch)]) != [0, 0, 2]:
+            raise ValueError("give two files, or two --classes, or a --batch recipe")
+        if self.sweep and self.ratio is not None:
+            raise ValueError("give --ratio or --sweep, not both")
+        return self
+
+
 class EvaluateRecipe(Recipe):
     COMMAND = "evaluate"
 

@@ -73,7 +73,7 @@ def export_int8(run: str, out: Path, data: Path | None, meter: Meter) -> Compari
             basis = f"fold {fold}'s model, quantised in the same way, on its held-out clips"
         before, after = (score_new_data(model, test, meter) for model in pair)
         if not folds:
-            basis = f"this model on {basis}" + ", clips of which it was trained on" * bool(before.already_heard)
+            basis = f"this model on {basis}" + ", clips of which it was trained on" * (not before.is_fair)
         trials = [
             Trial(model.stat().st_size / 1e6, measure(scored).accuracy, _milliseconds(model))
             for model, scored in ((source, before), (draft, after))

@@ -35,6 +35,12 @@ class Features:
         return (self.lengths + 1).cumsum(0) - self.lengths
 
 
+def features_of_waves(waves: list[Samples]) -> Features:
+    """Waveforms laid out as the cache lays them."""
+    joined = np.concatenate([np.zeros(1, np.float32), *(np.pad(wave, (0, 1)) for wave in waves)])
+    return Features(torch.from_numpy(joined)[:, None], torch.tensor([len(wave) for wave in waves]))
+
+
 def load_features(plan: Plan, fallback: Path, device: torch.device, meter: Meter) -> Features:
     """`fallback` holds the cache where the data's own folder cannot be written."""
     frontend = plan.frontend

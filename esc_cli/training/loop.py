@@ -59,19 +59,23 @@ class Trainer:
             save_checkpoint(self.folder, self.body, self.optimizer if epoch < config.epochs else None, self.log)
         return self.body.cpu().eval()
 
+    def step(self, size: int, progress: float) -> torch.Tensor:
+        """Learn from one batch, and return its loss."""
+        features, shares = self.batches.draw(size)
+        with self.hardware.autocast():
+            logits = self.body(features)
+        loss = self.plan.task.loss(logits.float(), shares)
+        loss.backward()
+        self.optimizer.step(progress)
+        return loss.detach()
+
     def _train_epoch(self, epoch: int, on_step: Callable[[int, str], None]) -> float:
         self._seed(epoch)
         epochs = self.plan.recipe.train.epochs
         status = f"epoch {epoch}/{epochs}" + (f", loss {self.log[-1]['loss']:.3f}" if self.log else "")
         total = torch.zeros((), device=self.hardware.device)  # read once an epoch, so that a GPU never waits
         for step, size in enumerate(self.sizes):
-            features, shares = self.batches.draw(size)
-            with self.hardware.autocast():
-                logits = self.body(features)
-            loss = self.plan.task.loss(logits.float(), shares)
-            loss.backward()
-            self.optimizer.step((epoch - 1 + (step + 0.5) / len(self.sizes)) / epochs)
-            total += loss.detach() * size
+            total += size * self.step(size, (epoch - 1 + (step + 0.5) / len(self.sizes)) / epochs)
             on_step(size, status)
         return float(total) / sum(self.sizes)
 

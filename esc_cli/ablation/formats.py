@@ -1,0 +1,138 @@
+"""A table as Markdown, LaTeX, CSV or JSON."""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from esc_cli.files import write_bytes, write_text
+from esc_cli.progress import spoken_duration
+from esc_cli.spreadsheet import csv_line
+
+if TYPE_CHECKING:
+    from esc_cli.ablation.claims import Verdict
+    from esc_cli.ablation.sweep import CellResult, TableResult
+
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "α": r"$\alpha$",
+    "×": r"$\times$",
+}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}"} | {
+    mark: f"\\{mark}" for mark in "&%$#_{}"
+}
+
+
+@dataclass(frozen=True)
+class Sheet:
+    title: str
+    headings: list[str]  # one that starts with `>` aligns right
+    rows: list[list[str]]
+    notes: list[str]
+    record: dict[str, Any]  # everything, unrounded; `cells` is a list of flat objects
+
+
+def sheet_of(result: "TableResult") -> Sheet:
+    """A line for each cell, which fits a terminal whatever the table's shape."""
+    has_columns = len({cell.column for cell in result.cells}) > 1
+    headings = [
+        "row",
+        *["column"] * has_columns,
+        ">measured, %",
+        ">95% interval",
+        ">paper (quoted)",
+        ">params",
+        ">mult-adds",
+    ]
+    rows = [[cell.row, *[cell.column] * has_columns, *_figures(cell)] for cell in result.cells]
+    notes = [
+        result.budget,
+        f"Two cells must differ by about {100 * result.detectable_difference:.1f} points to tell them apart.",
+    ]
+    notes += [f"{cell.row}, {cell.column} failed: {cell.error}" for cell in result.cells if cell.error]
+    return Sheet(
+        result.title, headings, rows, notes + [_sentence(verdict) for verdict in result.claims], asdict(result)
+    )
+
+
+def _figures(cell: "CellResult") -> list[str]:
+    measured = [
+        f"in {spoken_duration(cell.estimated_seconds)}" if cell.estimated_seconds and not cell.error else cell.status,
+        "",
+    ]
+    if cell.accuracy is not None and cell.interval:
+        measured = [f"{100 * cell.accuracy:.2f}", f"{100 * cell.interval[0]:.1f} to {100 * cell.interval[1]:.1f}"]
+    paper = "-" if cell.paper is None else f"{100 * cell.paper:.2f}"
+    return [*measured, paper, f"{cell.parameters / 1e6:.2f} M", f"{cell.multiply_adds / 1e6:.0f} M"]
+
+
+def _sentence(verdict: "Verdict") -> str:
+    if verdict.difference is None or verdict.interval is None:
+        return f"{verdict.claim}: {verdict.verdict}."
+    low, high = verdict.interval
+    figures = f"{100 * verdict.difference:+.1f} points, {100 * low:+.1f} to {100 * high:+.1f}, p = {verdict.p:.2g}"
+    return f"{verdict.claim}: {verdict.verdict} ({figures})."
+
+
+def as_markdown(sheet: Sheet) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&#])", r"\\\1", " ".join(text.split()))
+
+    rule = ["---:" if heading.startswith(">") else "---" for heading in sheet.headings]
+    table = [
+        [escaped(heading.lstrip(">")) for heading in sheet.headings],
+        rule,
+        *([*map(escaped, row)] for row in sheet.rows),
+    ]
+    lines = [f"**{escaped(sheet.title)}**", "", *(f"| {' | '.join(row)} |" for row in table), ""]
+    return "\n".join([*lines, *(f"- {escaped(note)}" for note in sheet.notes)]) + "\n"
+
+
+def as_latex(sheet: Sheet) -> str:
+    def escaped(text: str) -> str:
+        return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
+
+    columns = "".join("r" if heading.startswith(">") else "l" for heading in sheet.headings)
+    head, *body = (
+        " & ".join(map(escaped, row)) + r" \\" for row in [[h.lstrip(">") for h in sheet.headings], *sheet.rows]
+    )
+    lines = [r"\begin{table}", r"\centering", rf"\caption{{{escaped(' '.join([f'{sheet.title}.', *sheet.notes]))}}}"]
+    lines += [
+        rf"\begin{{tabular}}{{{columns}}}",
+        r"\hline",
+        head,
+        r"\hline",
+        *body,
+        r"\hline",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def as_csv(sheet: Sheet) -> str:
+    rows = []
+    for cell in sheet.record["cells"]:
+        rows.append({key: value for key, value in cell.items() if key not in ("interval", "runs")})
+        if "interval" in cell:
+            rows[-1] |= dict(zip(("interval_low", "interval_high"), cell["interval"] or (None, None), strict=True))
+    return csv_line(*rows[0]) + "".join(csv_line(*(row[key] for key in rows[0])) for row in rows)
+
+
+def as_json(sheet: Sheet) -> str:
+    return json.dumps({"title": sheet.title, **sheet.record}, indent=2) + "\n"
+
+
+FORMATS = {"markdown": as_markdown, "latex": as_latex, "csv": as_csv, "json": as_json}
+
+
+def save_table(result: "TableResult", stem: Path) -> None:
+    from esc_cli.plots.bars import Bar, draw_bars
+
+    for write, suffix in zip(FORMATS.values(), ("md", "tex", "csv", "json"), strict=True):
+        write_text(Path(f"{stem}.{suffix}"), write(sheet_of(result)))
+    bars = [Bar(cell.row, cell.column, cell.accuracy, cell.interval, cell.paper) for cell in result.cells]
+    write_bytes(Path(f"{stem}.png"), draw_bars(result.title, bars))

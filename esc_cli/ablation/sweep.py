@@ -1,0 +1,173 @@
+"""`esc ablate`: train whatever cells are missing, and measure those that are there."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from esc_cli.ablation.cells import Cell, cells_of, run_name
+from esc_cli.ablation.claims import Hits, Verdict, detectable_difference, judge
+from esc_cli.ablation.cost import seconds_per_example, size_of
+from esc_cli.data.store import Store
+from esc_cli.errors import EscError, UsageError
+from esc_cli.evaluation.metrics import accuracy_interval
+from esc_cli.evaluation.run_folder import RUNS_FOLDER
+from esc_cli.evaluation.scoring import score_folds
+from esc_cli.files import write_text
+from esc_cli.inference.model_file import fold_folder, fold_models
+from esc_cli.progress import Meter, spoken_duration
+from esc_cli.recipe.load import load_recipe
+from esc_cli.recipe.save import RECIPE_FILE, differences, save_recipe
+from esc_cli.recipe.tables import AblateRecipe
+from esc_cli.training.hardware import choose_hardware
+from esc_cli.training.plan import Plan, make_plan
+from esc_cli.training.run import train
+
+_CELLS = "cells"
+_HITS_FILE = "right.json"
+
+
+@dataclass(frozen=True)
+class CellResult:
+    row: str
+    column: str
+    paper: float | None  # quoted
+    parameters: int
+    multiply_adds: int
+    status: str  # done, failed or pending
+    runs: list[str]
+    accuracy: float | None = None
+    interval: tuple[float, float] | None = None
+    estimated_seconds: float | None = None  # of what is left to train
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class TableResult:
+    title: str
+    budget: str
+    detectable_difference: float
+    cells: list[CellResult]
+    claims: list[Verdict]
+
+
+class Sweep:
+    def __init__(self, recipe: AblateRecipe, store: Store, out: Path | None, device: str, meter: Meter) -> None:
+        base = recipe.base.model_copy(update={"data": store.folder.resolve()})
+        self.recipe = recipe.model_copy(update={"base": base, "seed": base.seed})
+        self.store, self.device, self.meter = store, device, meter
+        self.out = out or RUNS_FOLDER / f"{store.folder.resolve().name}-{base.name}-{recipe.name}"
+        self.cells = cells_of(recipe.table, base)
+        self._plans: dict[Path, Plan] = {}  # each distinct run
+        self._runs = [[self._add_run(cell, seed) for seed in range(recipe.seeds)] for cell in self.cells]
+        self._folds = [fold for fold in self._plans[self._runs[0][0]].folds() if fold is not None]
+        if not self._folds:
+            raise UsageError("An ablation needs a fold to test on: --fold N or --fold all, on data with two or more.")
+        self._sizes = {run: size_of(plan) for run, plan in self._plans.items()}
+        self._seconds: dict[Path, float] = {}
+        self._errors: dict[Path, str] = {}
+
+    def forecast(self) -> None:
+        """Say how long the missing cells will take, and what they will be able to show."""
+        if pending := [run for run in self._plans if self._missing_folds(run)]:
+            self.meter.start("Timing a few steps", None)
+            plans, sizes = [self._plans[run] for run in pending], [self._sizes[run] for run in pending]
+            hardware = choose_hardware(self.device, self.recipe.base.train.precision)
+            with TemporaryDirectory() as scratch:
+                speeds = seconds_per_example(plans, sizes, hardware, Path(scratch))
+            for run, plan, speed in zip(pending, plans, speeds, strict=True):
+                examples = sum(sum(plan.batch_sizes(fold)) for fold in self._missing_folds(run))
+                self._seconds[run] = speed * examples * plan.recipe.train.epochs
+            total = spoken_duration(sum(self._seconds.values()))
+            self.meter.say(f"{len(pending)} of {len(self._plans)} runs to train. Estimated time: {total} ({hardware}).")
+        self.meter.say(
+            f"On {self._test_clips()} test clips, two cells must differ by about "
+            f"{100 * detectable_difference(self._test_clips()):.1f} points for it to show."
+        )
+
+    def train(self) -> None:
+        self._record_recipe()
+        pending = [run for run in self._plans if self._missing_folds(run)]
+        for number, run in enumerate(pending, 1):
+            cell = next(cell for cell, runs in zip(self.cells, self._runs, strict=True) if run in runs)
+            self.meter.say(f"Run {number} of {len(pending)}: {cell.row}, {cell.column}")
+            try:
+                train(self._plans[run].recipe, self.store, run, self.device, self.meter)
+            except (EscError, RuntimeError, MemoryError) as error:  # torch reports lack of memory as RuntimeError
+                self._errors[run] = str(error).splitlines()[0]
+                self.meter.say(f"That cell failed, and the rest go on: {self._errors[run]}")
+
+    def result(self) -> TableResult:
+        measured, results = {}, []
+        for cell, runs in zip(self.cells, self._runs, strict=True):
+            error = next((self._errors[run] for run in runs if run in self._errors), None)
+            status, size = "failed" if error else "pending", asdict(self._sizes[runs[0]])
+            result = CellResult(
+                cell.row, cell.column, cell.paper, **size, status=status, runs=list(map(str, runs)), error=error
+            )
+            if any(self._missing_folds(run) for run in runs):
+                result = replace(result, estimated_seconds=sum(self._seconds.get(run, 0) for run in runs) or None)
+            else:
+                hits = measured[cell.row, cell.column] = self._hits(runs)
+                interval = accuracy_interval(hits.right, hits.groups)
+                result = replace(result, status="done", accuracy=float(hits.right.mean()), interval=interval)
+            results.append(result)
+        table = self.recipe.table
+        return TableResult(
+            table.title, self._budget(), detectable_difference(self._test_clips()), results, judge(table, measured)
+        )
+
+    def _add_run(self, cell: Cell, repeat: int) -> Path:
+        plan = make_plan(cell.recipe.model_copy(update={"seed": cell.recipe.seed + repeat}), self.store)
+        name = run_name(plan.recipe, self.store.fingerprint)
+        # Tables that lie side by side share the cells that they have in common.
+        found = sorted(self.out.parent.glob(f"*/{_CELLS}/{name}/{RECIPE_FILE}"))
+        own = self.out / _CELLS / name
+        run = own if own.exists() or not found else found[0].parent
+        self._plans[run] = plan
+        return run
+
+    def _missing_folds(self, run: Path) -> list[int]:
+        return [fold for fold in self._folds if fold not in fold_models(run)]
+
+    def _hits(self, runs: list[Path]) -> Hits:
+        right = np.mean([[hit for fold in self._folds for hit in self._right(run, fold)] for run in runs], 0)
+        clips = [s for fold in self._folds for s in self.store.segments if s.fold == fold and s.labels]
+        return Hits(right, np.array([clip.group or clip.recording for clip in clips]))
+
+    def _right(self, run: Path, fold: int) -> list[bool]:
+        """For each of a fold's labelled clips. Scoring takes a while, so it is kept."""
+        path = fold_folder(run, fold) / _HITS_FILE
+        if not path.exists():
+            scored = score_folds(run, self.store, self.meter, only=fold)
+            right = scored.truth[np.arange(len(scored.truth)), scored.votes.argmax(1)]
+            write_text(path, json.dumps(right[scored.truth.any(1)].tolist()))
+        return list(json.loads(path.read_text()))
+
+    def _test_clips(self) -> int:
+        return sum(segment.fold in self._folds and bool(segment.labels) for segment in self.store.segments)
+
+    def _budget(self) -> str:
+        base, plan = self.recipe.base, self._plans[self._runs[0][0]]
+        folds = f"fold {self._folds[0]} only" if len(self._folds) == 1 else f"all {len(self._folds)} folds"
+        return (
+            f"Recipe {base.name}: {base.train.epochs:,} epochs of {sum(plan.batch_sizes(self._folds[0])):,} examples, "
+            f"last epoch; {self.recipe.seeds} seed(s); {self.store.name} up to {plan.bandwidth_hz:,} Hz, {folds}, "
+            f"{self._test_clips():,} test clips."
+        )
+
+    def _record_recipe(self) -> None:
+        """A folder keeps one budget. A second table in it gets a recipe file of its own."""
+        first = self.out / RECIPE_FILE
+        if not first.exists() and self.out.exists() and (self.out.is_file() or any(self.out.glob("[!.]*"))):
+            raise UsageError(f"{self.out} exists and is not an ablation. Choose another --out.")
+        target = first
+        if first.exists():
+            stored = load_recipe(AblateRecipe, str(first))
+            if changes := differences(stored.base, self.recipe.base):
+                raise UsageError("\n".join([f"{self.out} has another budget:", *changes, "Choose another --out."]))
+            if stored.name != self.recipe.name:
+                target = self.out / f"{self.recipe.name}.{RECIPE_FILE}"
+        save_recipe(target, self.recipe, data_fingerprint=self.store.fingerprint)

@@ -1,0 +1,84 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from esc_cli.commands.display import TerminalMeter, say, say_next, show, show_table
+
+if TYPE_CHECKING:
+    from esc_cli.ablation.formats import Sheet
+
+
+@click.command(short_help="Reproduce one of the paper's tables, or run a table of your own.")
+@click.option("--table", metavar="N|FILE", help="1 to 8, or a YAML file of rows, columns and overrides.")
+@click.option(
+    "--recipe", metavar="NAME|FILE", help="The budget, or an ablation's recipe.yaml.  [default: ptfmsan-short]"
+)
+@click.option("--data", type=click.Path(path_type=Path), help="[default: the only set under data/]")
+@click.option("--fold", metavar="N|all", help="[default: the first]")
+@click.option("--seeds", type=int, help="Train each cell this many times.  [default: 1]")
+@click.option("--out", type=click.Path(path_type=Path), help="[default: runs/DATA-RECIPE-TABLE]")
+@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a recipe value in every cell.")
+@click.option("--dry-run", is_flag=True, help="Train nothing: show finished cells, and what the rest will cost.")
+@click.option("--format", "form", type=click.Choice(["table", "markdown", "latex", "csv", "json"]), default="table")
+@click.option("--device", type=click.Choice(["auto", "cpu", "cuda", "mps"]), default="auto")
+def ablate(
+    table: str | None,
+    recipe: str | None,
+    data: Path | None,
+    fold: str | None,
+    seeds: int | None,
+    out: Path | None,
+    settings: tuple[str, ...],
+    dry_run: bool,
+    form: str,
+    device: str,
+) -> None:
+    """Train a table's cells, and test the paper's claims on them. The same command again resumes.
+
+    \b
+    Examples:
+      esc ablate --table 6
+      esc ablate --table 6 --recipe ptfmsan --fold all --dry-run
+      esc ablate --table my_table.yaml --recipe quick --seeds 3 --format latex
+    """
+    if table in ("1", "3"):
+        from esc_cli.ablation.published import classes_sheet, comparison_sheet
+
+        with TerminalMeter() as meter:
+            sheet = classes_sheet() if table == "1" else comparison_sheet(data, meter)
+        _print(sheet, form)
+        return
+
+    from esc_cli.ablation.cells import load_ablation
+
+    loaded, store = load_ablation(table, recipe, data, fold, seeds, settings)
+
+    from esc_cli.ablation.formats import save_table, sheet_of
+    from esc_cli.ablation.sweep import Sweep
+
+    with TerminalMeter() as meter:
+        sweep = Sweep(loaded, store, out, device, meter)
+        sweep.forecast()
+        if not dry_run:
+            sweep.train()
+        result = sweep.result()
+    _print(sheet_of(result), form)
+    if not dry_run:
+        save_table(result, sweep.out / loaded.name)
+        say(f"Every format, and a bar chart: {sweep.out / loaded.name}.*")
+        say_next(["evaluate", result.cells[-1].runs[0]])
+    if any(cell.error for cell in result.cells):
+        raise SystemExit(1)
+
+
+def _print(sheet: "Sheet", form: str) -> None:
+    from esc_cli.ablation.formats import FORMATS
+
+    if form != "table":
+        click.echo(FORMATS[form](sheet), nl=False)
+        return
+    show(sheet.title, bold=True)
+    show_table(sheet.headings, sheet.rows)
+    for note in sheet.notes:
+        show(note)

@@ -1,0 +1,61 @@
+"""The schema of ablation tables, and of the recipe that `esc ablate` writes."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, JsonValue, model_validator
+
+from esc_cli.recipe.schema import Number, Recipe, Section, TrainRecipe, Whole
+
+Name = Annotated[str, Field(min_length=1)]
+
+
+class Line(Section):
+    """A row or a column of an ablation table."""
+
+    name: Name
+    set: dict[str, JsonValue] = Field(default_factory=dict)  # recipe values
+    paper: tuple[Number | None, ...] = ()  # a row's published accuracies in percent, by column
+
+
+class Place(Section):
+    """Cells of a table. What is left out stands for each row or column in turn."""
+
+    row: Name | None = None
+    column: Name | None = None
+
+
+class Claim(Section):
+    text: Name
+    better: Place
+    worse: Place
+
+
+class AblationTable(Section):
+    title: Name
+    rows: Annotated[tuple[Line, ...], Field(min_length=1, max_length=100)]
+    columns: Annotated[tuple[Line, ...], Field(min_length=1, max_length=20)] = (Line(name="accuracy"),)
+    claims: tuple[Claim, ...] = ()
+
+    @model_validator(mode="after")
+    def _names_fit(self) -> Self:
+        rows, columns = [row.name for row in self.rows], [column.name for column in self.columns]
+        if len(set(rows)) < len(rows) or len(set(columns)) < len(columns):
+            raise ValueError("two rows or two columns have the same name")
+        for row in self.rows:
+            if row.paper and len(row.paper) != len(columns):
+                raise ValueError(f"row '{row.name}' should have a paper figure for each of {len(columns)} columns")
+        for claim in self.claims:
+            for place in (claim.better, claim.worse):
+                if place.row not in (None, *rows) or place.column not in (None, *columns):
+                    raise ValueError(f"the claim '{claim.text}' names a row or column that the table lacks")
+        return self
+
+
+class AblateRecipe(Recipe):
+    COMMAND = "ablate"
+    INCIDENTAL = Recipe.INCIDENTAL | {"seeds", "base"}  # the base is compared as a recipe of its own
+
+    name: str
+    table: AblationTable
+    base: TrainRecipe  # with the data, the fold and the first seed
+    seeds: Annotated[Whole, Field(ge=1, le=100)] = 1

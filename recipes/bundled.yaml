@@ -1,0 +1,19 @@
+# esc train --recipe bundled --data data/esc50-background
+#
+# The second stage of the model that ships with esc; recipes/bundled/build.sh runs both. Each fold starts
+# from the same fold of `best`, so its held-out clips stay unheard.
+description: The model in the box. Teaches a run of `best` other rooms and codecs, and what to leave unlabelled.
+extends: best
+from: runs/esc50-best
+augment:
+  mix: 0.6
+  equaliser_db: 5
+  reverb: 0.4
+  noise: 0.5
+  lowpass: 0.2
+train:
+  epochs: 12
+  learning_rate: 0.002
+  muon_rate: 0.002
+  background_share: 0.15
+  labelled_share: 0.86

@@ -1,0 +1,161 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from scipy.stats import ttest_rel
+
+from esc_cli.ablation.cells import cells_of, load_table, run_name
+from esc_cli.ablation.claims import Hits, judge, paired_test
+from esc_cli.data.store import Store
+from esc_cli.inference.model_file import Heard, ModelInfo
+from esc_cli.progress import Meter
+from esc_cli.recipe.load import load_recipe
+from esc_cli.recipe.schema import TrainRecipe
+from esc_cli.training.export import export_model
+from esc_cli.training.features import load_features
+from esc_cli.training.hardware import choose_hardware
+from esc_cli.training.loop import Trainer
+from esc_cli.training.mixing import peak_gain_db
+from esc_cli.training.plan import make_plan
+from tests import sounds
+from tests.conftest import TINY, esc
+
+NARROW = ["model.widths=[8, 8, 8, 8]", "model.stem=8", "audio.window=14000", "train.precision=fp32"]
+OWN_TABLE = """
+title: Mine & $yours_
+rows:
+  - {name: =learns, paper: [90]}
+  - {name: same, set: {train.epochs: 4}}
+  - {name: frozen, set: {train: {learning_rate: 1e-9, muon_rate: 1e-9, epochs: 1}}}
+  - {name: explodes, set: {train: {optimizer: sgd, learning_rate: 1e30}}}
+claims:
+  - {text: Learning helps, better: {row: =learns}, worse: {row: frozen}}
+  - {text: Exploding helps, better: {row: explodes}, worse: {row: same}}
+"""
+
+
+def recipes_of(number, *settings):
+    cells = cells_of(load_table(str(number))[1], load_recipe(TrainRecipe, "ptfmsan-short", settings=settings))
+    return {(cell.row, cell.column): cell.recipe for cell in cells}
+
+
+def distinct(number, *settings):
+    return {run_name(recipe, ""): recipe for recipe in recipes_of(number, *settings).values()}
+
+
+def test_the_tables_have_the_papers_cells_and_share_the_equal_ones():
+    assert [len(recipes_of(number)) for number in (2, 4, 5, 6, 7, 8)] == [6, 6, 10, 9, 9, 66]
+    assert len(distinct(6)) == 8  # classic attention has no axis, so its two cascades are one network
+    assert len(distinct(2).keys() & distinct(6).keys() & distinct(7).keys() & distinct(8).keys()) == 1
+    assert len(distinct(4).keys() & distinct(5).keys()) == 5
+
+
+def test_every_distinct_cell_takes_a_training_step(data):
+    store, hardware = Store.open(data), choose_hardware("cpu", "fp32")
+    for name, recipe in {k: v for number in (2, 4, 5, 6, 7, 8) for k, v in distinct(number, *NARROW).items()}.items():
+        plan = make_plan(recipe, store)
+        trainer = Trainer(plan, load_features(plan, data, hardware.device, Meter()), 1, Path(name), hardware)
+        before = [parameter.clone() for parameter in trainer.body.blocks.parameters()]
+        assert trainer.step(4, 0.5).isfinite(), name
+        moved = [not torch.equal(*pair) for pair in zip(before, trainer.body.blocks.parameters(), strict=True)]
+        assert np.mean(moved) > 0.8, name
+
+
+@pytest.mark.parametrize(("attention", "branches"), [("classic", "time_then_frequency"), ("per_position", "parallel")])
+def test_other_layer_kinds_export_and_agree_with_torch(data, attention, branches):
+    settings = [
+        "model.widths=[8]",
+        "model.dynamic_blocks=[1]",
+        f"model.dynamic={{attention: {attention}, branches: {branches}}}",
+    ]
+    plan = make_plan(load_recipe(TrainRecipe, "ptfmsan", settings=settings), Store.open(data))
+    info = ModelInfo("test", plan.store.classes, "single-label", 20_000, 8000, 6000, 2, "zeros", 1, 0, [0.5] * 3)
+    export_model(Path("model.onnx"), plan.frontend, plan.new_body(), info, {"kind": attention}, Heard([], []))
+    assert Path("model.onnx").exists()  # it appears only if it agrees
+
+
+def test_a_dry_run_lists_costs_and_trains_nothing(data):
+    words = [f"--set={setting}" for setting in [*NARROW, "train.batch_size=4"]]
+    result = esc("ablate", "--table", 2, "--data", data, "--dry-run", "--format", "json", *words)
+    cells = json.loads(result.stdout)["cells"]
+    assert [cell["paper"] for cell in cells] == [0.8725, 0.8875, 0.8925, 0.895, 0.9, 0.8925]
+    assert all(cell["accuracy"] is None and cell["estimated_seconds"] > 0 for cell in cells)
+    assert sorted(cell["multiply_adds"] for cell in cells) == [cell["multiply_adds"] for cell in cells]
+    assert "Estimated time" in result.stderr and "points for it to show" in result.stderr and not Path("runs").exists()
+
+
+def test_a_users_table_trains_shares_cells_survives_a_failure_and_repeats(data):
+    Path("mine.yaml").write_text(OWN_TABLE)
+    words = ["ablate", "--table", "mine.yaml", "--recipe", TINY, "--data", data, "--fold", "all"]
+    found = json.loads(esc(*words, "--format", "json", "--out", "runs/one", exit_code=1).stdout)
+    learns, same, frozen, explodes = found["cells"]
+    assert learns["accuracy"] > 0.9 > frozen["accuracy"] and learns["runs"] == same["runs"]
+    assert (explodes["status"], explodes["accuracy"]) == ("failed", None)
+    assert [claim["verdict"] for claim in found["claims"]] == ["supported", "not measured"]
+    assert json.loads(esc("evaluate", learns["runs"][0], "--format", "json").stdout)["accuracy"] == learns["accuracy"]
+    assert next(csv.DictReader(Path("runs/one/mine.csv").read_text().splitlines()))["row"] == "'=learns"
+    assert r"Mine \& \$yours\_" in Path("runs/one/mine.tex").read_text() and Path("runs/one/mine.png").exists()
+
+    again = esc("ablate", "--recipe", "runs/one/recipe.yaml", "--out", "runs/two", "--dry-run", "--format", "markdown")
+    assert "1 of 3 runs to train" in again.stderr and f"| same | {100 * same['accuracy']:.2f} |" in again.stdout
+    assert "another budget" in esc(*words, "--out", "runs/one", "--set", "train.batch_size=8", exit_code=2).stderr
+
+
+def test_a_bad_table_names_its_cause(data):
+    Path("mine.yaml").write_text("title: x\nrows: [{name: a, set: {train.epocs: 1}}]")
+    assert "'a' × 'accuracy'" in esc("ablate", "--table", "mine.yaml", "--data", data, exit_code=2).stderr
+    assert "1 to 8" in esc("ablate", "--table", 9, "--data", data, exit_code=2).stderr
+
+
+def test_the_paired_test_is_scipys_and_verdicts_go_both_ways():
+    random = np.random.default_rng(0)
+    good, poor = ((random.random(400) < share).astype(float) for share in (0.8, 0.6))
+    assert paired_test(good - poor, np.arange(400))[2] == pytest.approx(ttest_rel(good, poor).pvalue)
+    rows = {"PTFMSAN-4": good, "CNN8": poor, "PTFMSAN-1": np.roll(good, 1), "PTFMSAN-5": np.ones(400)}
+    verdicts = judge(
+        load_table("2")[1], {(row, "accuracy"): Hits(right, np.arange(400)) for row, right in rows.items()}
+    )
+    assert [verdict.verdict for verdict in verdicts] == ["supported", "cannot tell", "contradicted"]
+
+
+def test_tables_1_and_3(data, run):
+    from esc_cli import Classifier
+
+    classes = [cell["class"] for cell in json.loads(esc("ablate", "--table", 1, "--format", "json").stdout)["cells"]]
+    assert sorted(classes) == Classifier().info.classes
+    Path("runs").mkdir()
+    Path("runs/mine").symlink_to(run)
+    lines = esc("ablate", "--table", 3, "--data", data).stdout.splitlines()
+    assert sum("quoted" in line for line in lines) == 9 and "mine" in lines[-1] and "measured" in lines[-1]
+
+
+def test_mix_writes_what_equations_16_and_17_say():
+    loud = sounds.save(Path("loud.wav"), 2.4 * sounds.make("beep", seconds=5))
+    quiet = sounds.save(Path("quiet.wav"), 2.0 * sounds.make("sweep", seconds=5))
+    assert "r = 0.400" in esc("mix", loud, quiet, "--ratio", 0.4, "--out", "one").stdout
+    first, second, mixed = (
+        soundfile.read(f"one/{name}.wav", dtype="float32")[0] for name in ("source1", "source2", "mixture")
+    )
+    gains = peak_gain_db(torch.from_numpy(np.stack([first, second])), 20_000).tolist()
+    p = 1 / (1 + 10 ** ((gains[0] - gains[1]) / 20) * 0.6 / 0.4)
+    assert mixed == pytest.approx((p * first + (1 - p) * second) / np.hypot(p, 1 - p), abs=1e-4)
+    assert np.abs(mixed).max() > 1  # and so not clipped
+    esc("mix", "--recipe", "one/recipe.yaml", "--out", "two")
+    assert np.array_equal(soundfile.read("two/mixture.wav", dtype="float32")[0], mixed)
+    assert "different mix" in esc("mix", loud, quiet, "--out", "one", exit_code=2).stderr
+
+
+def test_mix_sweeps_classes_and_shows_batches(data):
+    esc("mix", "--data", data, "--classes", "Beep,knock", "--sweep", 3, "--out", "sweep")
+    assert soundfile.read("sweep/mixture_r1.00.wav")[0] == pytest.approx(
+        soundfile.read("sweep/source1.wav")[0], abs=1e-6
+    )
+    esc("mix", "--data", data, "--batch", "ptfmsan", "--out", "waves")
+    esc("mix", "--data", data, "--batch", "quick", "--out", "mel")
+    assert len(list(Path("waves").glob("*.wav"))) == 16 and Path("mel/mix.png").exists()
+    assert "two files" in esc("mix", "a.wav", "--out", "x", exit_code=2).stderr
+    assert "does not exist" in esc("mix", "a.wav", "b.wav", "--out", "x", exit_code=1).stderr
