@@ -13,7 +13,7 @@ _PRIOR_CLIPS = 40  # a class's own threshold counts for half once it has this ma
 
 def default_threshold(task: Task, classes: int) -> float:
     """For a model with no calibration: well above an even guess. Mixing leaves such models modest."""
-    return 0.5 if isinstance(task, MultiLabel) else round(min(0.55, 0.1 + 1 / classes), 3)
+    return 0.5 if isinstance(task, MultiLabel) else round(min(0.55, 0.3 + 0.5 / classes), 3)
 
 
 def calibrate(scored: Scored, labelled_share: float) -> tuple[float, list[float]]:
