@@ -1,5 +1,5 @@
 # esc train --recipe best
-description: The most accurate from scratch, in about 20 minutes a fold on 2 cores.
+description: The most accurate from scratch, in about 10 minutes a fold on 2 cores.
 extends: quick
 model:
   embedding: 512
@@ -9,6 +9,7 @@ augment:
   equaliser_db: 4
 train:
   epochs: 160
+  examples_per_epoch: 1600
   batch_size: 64
   muon_rate: 0.015
   weight_decay: 0.15

@@ -114,3 +114,32 @@ def test_a_playlist_is_not_followed():
 )
 def test_clock_time_15_seconds_in(name, expected):
     assert clock_time(start_time(name), 15) == expected
+
+
+def test_sound_past_a_stale_wav_header_is_read():
+    header = sounds.save(Path("x.wav"), sounds.make("beep")).read_bytes()[:44]
+    Path("x.wav").write_bytes(header + sounds.save(Path("x.wav"), sounds.make("beep", seconds=5)).read_bytes()[44:])
+    assert len(decode("x.wav")[0]) == 5 * sounds.RATE
+
+
+def test_a_hole_in_a_file_does_not_shift_later_times():
+    path = sounds.save(Path("x.ogg"), sounds.scene(20, (18, "beep", 0.1)))
+    data = bytearray(path.read_bytes())
+    data[len(data) // 4 : len(data) // 2] = bytes(len(data) // 2 - len(data) // 4)
+    path.write_bytes(data)
+    samples, damage = decode(path)
+    assert np.argmax(np.abs(samples) > 0.2) / sounds.RATE == pytest.approx(18, abs=0.05) and "missing" in damage
+
+
+def test_a_joined_mp3_that_starts_quietly_is_whole():
+    path = sounds.save(Path("x.mp3"), np.pad(sounds.make("knock", seconds=3), (32_000, 0)))
+    path.write_bytes(2 * path.read_bytes())
+    assert decode(path)[1] is None
+
+
+def test_clicks_do_not_break_up_a_steady_sound():
+    info = ModelInfo("test", ["rain"], "single-label", 16_000, 8000, 80_000, 2, "loop", 1, 0, [0.5])
+    rain = sounds.hiss(5, level=0.05)
+    rain[30_000:30_400] *= 6
+    windows = [Window(60_000 * index, rain, np.array([0.9])) for index in range(4)]
+    assert [(e.start, e.end) for e in find_events(windows, info, np.array([0.5]), 0)] == [(0, 16.25)]

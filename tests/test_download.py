@@ -102,3 +102,9 @@ def test_no_network_says_what_to_do(server, serve):
     server.shutdown()
     server.server_close()
     assert "esc prepare PATH/TO/ARCHIVE" in esc("prepare", exit_code=1).stderr
+
+
+def test_esc10_from_a_copy_of_esc50(serve):
+    serve("esc50")
+    esc("prepare", "served.zip", "--benchmark", "esc10")
+    assert len(Store.open(Path("data/esc10")).segments) == 8

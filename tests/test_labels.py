@@ -164,3 +164,37 @@ def test_overlapping_annotations_make_a_multi_label_task():
     write("site/one.txt", "2\t4\tbeep\n2.5\t3.5\tsweep\n30\t31\tbeep\n")
     assert "past the file's end" in esc("prepare", "site", exit_code=1).stderr
     assert [s.labels for s in Store.open(Path("data/site")).segments if s.labels] == [["beep", "sweep"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("Start time (sec),End time (sec)", "5,6"),
+        ("start,duration", "5,1"),
+        ("offset,duration", "5,1"),
+        ("onset,offset", "5,6"),
+    ],
+)
+def test_other_ways_to_give_times(header, row):
+    assert read(f"file,label,{header}\nb.wav,dog,{row}") == [("b.wav", ("dog",), 5, 6)]
+
+
+def test_times_in_an_unknown_unit_are_not_ignored():
+    with pytest.raises(UsageError, match="'start_ms' looks like a time"):
+        read("file,label,start_ms,end_ms\nb.wav,dog,5000,6000")
+
+
+def test_a_given_separator_is_one_mark_and_an_empty_column_is_not_the_label():
+    assert read('file,label,species\nb.wav,,"great tit, blue tit"', separator=", ")[0][1] == ("blue tit", "great tit")
+
+
+def test_annotations_never_land_on_another_recording_or_vanish():
+    sounds.save(Path("sites/a/0600.wav"), sounds.hiss(45))
+    write("sites/a/0600.txt", "0\t40\train\n3\t3.5\towl\n")
+    write("sites/a/0600_more.txt", "5\t6\tfox\n")
+    Path("sites/b").mkdir()
+    write("sites/b/0600.txt", "1\t2\tcat\n")
+    result = esc("prepare", "sites", exit_code=1)
+    assert "0600_more.txt holds annotations" in result.stderr and "b/0600.txt holds annotations" in result.stderr
+    labels = [segment.labels for segment in Store.open(Path("data/sites")).segments if segment.labels]
+    assert labels == [["owl", "rain"]] * 2 + [["rain"]] * 3

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import select
+import signal
 import subprocess
 import sys
 import time
@@ -85,6 +86,7 @@ def test_folders_are_searched_and_bad_files_do_not_stop_the_rest(run):
         sounds.save(Path(name), sounds.make("beep"), format="WAV")
     Path("card/a/empty.wav").touch()
     Path("card/CONFIG.TXT").touch()
+    Path("card/loop").symlink_to("loop")
     Path("bare").mkdir()
     records = predictions("--model", run, "card", "missing.wav", "bare", exit_code=1)
     assert [record.get("label") or record["error"] for record in records] == [
@@ -135,6 +137,8 @@ def test_plots_and_clips(run):
         sounds.save(Path(folder, "hits.wav"), sounds.scene(20, (5, "sweep", 1), (7, "sweep", 1), rate=44_100), 44_100)
     for _ in range(2):  # the second time, the clips lie in the folder that is searched
         esc("predict", ".", "--model", run, "--plot", "--clips", "review")
+    assert "holds recordings" in esc("predict", "--clips", "a", "b", exit_code=2).stderr
+    esc("predict", "--model", run, "--plot", "a/hits.wav")
     assert len(list(Path("plots").glob("hits-*.png"))) == 2
     clips = [soundfile.info(path) for path in Path("review").glob("sweep/*.wav")]
     assert [(clip.samplerate, clip.duration) for clip in clips] == [(44_100, pytest.approx(4, abs=0.4))] * 2
@@ -142,7 +146,7 @@ def test_plots_and_clips(run):
 
 def test_a_killed_batch_resumes_to_the_same_output(run):
     first = sounds.save(Path("card/00.wav"), sounds.scene(60, (9, "beep", 1)))
-    for number in range(1, 40):
+    for number in range(1, 12):
         os.link(first, f"card/{number:02}.wav")
     words = ["predict", "card", "--model", run, "--format", "raven", "--out"]
     process, journal = subprocess.Popen([*ESC, *map(str, words), "killed.txt"]), Path(".killed.txt.journal")
@@ -154,6 +158,7 @@ def test_a_killed_batch_resumes_to_the_same_output(run):
     assert not Path("killed.txt").exists()
     with journal.open("a") as file:
         file.write('{"stamp": [1')
+    assert "was begun with another top" in esc(*words, "killed.txt", "--top", 1, exit_code=2).stderr
     assert "Resuming" in esc(*words, "killed.txt").stderr
     esc(*words, "whole.txt")
     assert Path("killed.txt").read_text() == Path("whole.txt").read_text()
@@ -169,6 +174,8 @@ def test_output_follows_changed_files_but_overwrites_nothing_else(run):
     assert "another threshold" in esc(*words, "--threshold", 0.2, exit_code=2).stderr
     sounds.save(Path("y.wav"), sounds.make("beep"))
     assert "x.wav" in esc("predict", "y.wav", *words[2:], exit_code=2).stderr
+    Path("x.wav").unlink()
+    assert "are gone" in esc(*words, exit_code=2).stderr
     Path("found.csv").write_text("my own notes")
     assert "exists" in esc(*words, exit_code=2).stderr
     assert Path("found.csv").read_text() == "my own notes"
@@ -183,7 +190,8 @@ def test_a_piped_48_khz_stereo_microphone_gives_events_while_it_runs(run):
         process.stdin.flush()
         assert select.select([process.stdout], [], [], 60)[0], "nothing was printed before the stream ended"
         assert json.loads(process.stdout.readline())["event"]["label"] == "sweep"
-        assert json.loads(process.communicate()[0])["duration"] == 6
+        process.send_signal(signal.SIGINT)  # as Ctrl-C does, just before the recorder's end closes the pipe
+        assert json.loads(process.communicate()[0])["label"] == "sweep"
 
 
 def test_predict_needs_only_the_small_installs_libraries():

@@ -153,3 +153,11 @@ def test_real_esc10_keeps_its_folds_and_is_recognised_in_another_encoding(real_d
     renamed = Store.open(Path("data/renamed")).segments
     heard = Counter(renamed[index].labels[0] for index in already_heard(renamed, marks_of(store.segments)))
     assert heard.total() >= 20 and heard["13"] == 0  # of 24; class 13, crickets, is not in ESC-10
+
+
+def test_ultrasound_filed_among_other_classes_keeps_its_band():
+    root = sounds.class_folders(Path("mine"), 3)
+    sounds.save(root / "bat/0.wav", sounds.make("beep", seconds=4), 250_000)
+    (root / "beep/beep0.txt").write_text("Recorded in the kitchen")
+    store, _ = prepare(root)
+    assert store.bandwidth_hz == 125_000 and store.segments[0].peak > 0.3

@@ -1,5 +1,6 @@
 """Raven selection tables and Audacity label tracks, read and written."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +22,7 @@ RAVEN_HEADINGS = (
 
 _RAVEN_TIMES = {"start": ["Begin Time (s)"], "end": ["End Time (s)"]}
 _RAVEN_LABELS = ["Annotation", "Label", "Species", "Class", "Common Name", "Species Code", "Tags"]
-_RAVEN_FILES = {"file": ["Begin Path", "Begin File"], "offset": ["File Offset (s)"]}
+_RAVEN_FILES = {"file": ["Begin Path", "Begin File"], "into_file": ["File Offset (s)"]}
 _POINT_SECONDS = 1.0  # the sound taken around a label that marks an instant
 
 
@@ -34,9 +35,19 @@ class Annotation:
     file: str = ""  # where one table covers several recordings
 
 
+def holds_annotations(path: Path) -> bool:
+    """As against a note or a licence."""
+    text = read_text(path)
+    return _is_raven(text) or bool(re.match(r"\s*[\d.,]+[ \t]+[\d.,]+\s", text))
+
+
+def _is_raven(text: str) -> bool:
+    return "begin time" in text[:4096].lower().replace("_", " ")
+
+
 def read_annotations(path: Path, label_column: str | None = None) -> list[Annotation]:
     text = read_text(path)
-    if "begin time" in text[:4096].lower().replace("_", " "):
+    if _is_raven(text):
         rows = read_table(
             path, {**_RAVEN_TIMES, "label": [label_column] if label_column else _RAVEN_LABELS}, _RAVEN_FILES
         )
@@ -61,7 +72,7 @@ def _annotation(row: Row) -> Annotation:
     start, end = row.span()
     if end is None:
         raise row.error("it has no end time.")
-    if row["file"] and (offset := row.seconds("offset")) is not None:
+    if row["file"] and (offset := row.seconds("into_file")) is not None:
         start, end = offset, offset + end - start
     if start == end:
         start, end = max(0, start - _POINT_SECONDS / 2), end + _POINT_SECONDS / 2

@@ -16,6 +16,7 @@ _SEPARATORS = "\t,;|"
 _ROWS_ABOVE_HEADER = 50
 _NUMBER = r"\d+[.,]?\d*|[.,]\d+"
 _TIME = re.compile(rf"(?:(?:(\d+):)?(\d+):)?((?:{_NUMBER})(?:e[+-]?\d+)?)\s*s?", re.IGNORECASE)
+_TIME_HEADING = re.compile(r"\s*(start|begin|onset|end|stop)(?![a-z])(?!.*(date|file|path))", re.IGNORECASE)
 
 Columns = Mapping[str, Sequence[str]]  # what a column is for: the headings that it goes by, best first
 
@@ -32,11 +33,18 @@ class Row:
         return UsageError(f"{self.where}: {cause}")
 
     def span(self) -> tuple[float, float | None]:
-        """The columns `start` and `end`, in seconds. Empty cells mean the file's own start and end."""
-        start, end = self.seconds("start") or 0.0, self.seconds("end")
-        if end is not None and end < start:
-            raise self.error(f"the end ({self['end']}) comes before the start ({self['start']}).")
-        return start, end
+        """From the time columns, in seconds. Empty cells mean the file's own start and end."""
+        start, end = self.seconds("start"), self.seconds("end")
+        # Beside an onset, "offset" is where a sound stops; alone, it is how far into the file it lies.
+        if "start" not in self.cells:
+            start = self.seconds("offset")
+        elif "end" not in self.cells:
+            end = self.seconds("offset")
+        if end is None and start is not None and (duration := self.seconds("duration")) is not None:
+            end = start + duration
+        if end is not None and end < (start or 0):
+            raise self.error(f"the end ({end:g} s) comes before the start ({start:g} s).")
+        return start or 0.0, end
 
     def seconds(self, column: str) -> float | None:
         if not self[column]:
@@ -110,12 +118,22 @@ def _locate(header: list[str], columns: Columns) -> dict[str, int]:
 
 
 def _rows(path: Path, header: list[str], number: int, lines: Iterator[list[str]], columns: Columns) -> Iterator[Row]:
-    located = _locate(header, columns)
+    body = list(lines)
+    # Of several columns that might hold the label, an empty one is not the one meant.
+    filled = [
+        name if any(line[at : at + 1] not in ([], [""]) for line in body) else "" for at, name in enumerate(header)
+    ]
+    located = _locate(header, columns) | _locate(filled, columns)
     for index in located.values():
         if list(map(_plain, header)).count(_plain(header[index])) > 1:
             raise UsageError(f"{path}, row {number}: two columns are headed '{header[index]}'. Rename one.")
+    unread = [name for index, name in enumerate(header) if index not in located.values() and _TIME_HEADING.match(name)]
+    if unread and "start" in columns and not {"start", "end"} <= set(located):
+        raise UsageError(
+            f"{path}, row {number}: '{unread[0]}' looks like a time. Head times `start` and `end`, in seconds."
+        )
     width = max(index for index, heading in enumerate(header, 1) if heading.strip())
-    for row_number, line in enumerate(lines, number + 1):
+    for row_number, line in enumerate(body, number + 1):
         cells = [cell.strip() for cell in line] + [""] * (width - len(line))
         if line == header or not any(cells):
             continue

@@ -1,6 +1,6 @@
 """Any sound or video file as a stream of mono blocks."""
 
-import struct
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
@@ -8,6 +8,7 @@ from typing import Self
 import av
 import numpy as np
 
+from esc_cli.audio import riff
 from esc_cli.audio.samples import Samples
 from esc_cli.audio.source import BLOCK_FRAMES, MAX_CHANNELS, Source
 from esc_cli.errors import AudioError
@@ -17,7 +18,7 @@ MAX_RATE_HZ = 1_536_000
 MIN_RATE_HZ = 100
 
 _LIVE_BLOCK_FRAMES = 2**12
-_STREAMING_RIFF_SIZE = 0x7FFF_0000  # writers that cannot seek declare this or more
+_GAP_SECONDS = (0.25, 3600)  # shorter jumps in a file's timestamps are jitter; longer ones, nonsense
 # Not FFmpeg's playlists: one named .wav could otherwise have it read other files, or the network.
 _CONTAINERS = (
     "aac,ac3,aiff,amr,ape,asf,au,avi,caf,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,voc,w64,wav,wv"
@@ -66,22 +67,25 @@ class Recording(Source):
     def _channel_blocks(self) -> Iterator[Samples]:
         """Blocks of [frames, channels]. Joined files may change their format midway."""
         size = _LIVE_BLOCK_FRAMES if self.path == STDIN else BLOCK_FRAMES
-        converter, converting = av.AudioResampler(), None
+        converter, converting, due = av.AudioResampler(), None, math.inf
         for frame in self._frames():
-            form = frame and (frame.format.name, frame.layout.name, frame.rate)
-            converted = converter.resample(None) if converting and form != converting else []
-            if frame:
-                if form != converting:
-                    converter, converting = av.AudioResampler("flt", rate=self.rate, frame_size=size), form
-                frame.pts = None
-                converted += converter.resample(frame)
-            for block in converted:
-                yield np.asarray(block.to_ndarray(), np.float32).reshape(block.samples, -1)
+            form, time = (frame.format.name, frame.layout.name, frame.rate), frame.time
+            missing = time - due if time is not None and _GAP_SECONDS[0] < time - due < _GAP_SECONDS[1] else 0
+            if form != converting or missing:
+                yield from _arrays(converter.resample(None))
+                converter, converting = av.AudioResampler("flt", rate=self.rate, frame_size=size), form
+            if missing:
+                # Silence in its place keeps every later time true.
+                self._note(f"is damaged: {missing:.1f} s are missing at {self.frames_read / self.rate:.3f} s")
+                for left in range(round(missing * self.rate), 0, -size):
+                    yield np.zeros((min(left, size), frame.layout.nb_channels), np.float32)
+            due, frame.pts = math.inf if time is None else time + frame.samples / frame.rate, None
+            yield from _arrays(converter.resample(frame))
+        yield from _arrays(converter.resample(None))
         if self.frames_read and self._ends_early():
-            self.damage = f"is cut short: it ends at {self.frames_read / self.rate:.3f} s, before its header says"
+            self.damage = f"is cut short: it holds {self.frames_read / self.rate:.3f} s, less than its header says"
 
-    def _frames(self) -> Iterator[av.AudioFrame | None]:
-        """Every frame that decodes, then None."""
+    def _frames(self) -> Iterator[av.AudioFrame]:
         try:
             for packet in self._container.demux(self._stream):
                 try:
@@ -89,29 +93,35 @@ class Recording(Source):
                 except av.FFmpegError:
                     # Where two MP3s were joined, their tags lie between the frames.
                     if not bytes(packet).startswith((b"ID3", b"TAG")):
-                        self._note("is damaged: part of it does not decode")
+                        self._note("is damaged: part of it does not decode, so later times may be early")
+        except av.error.PatchWelcomeError:
+            self._note("changes its sample rate or channels midway, and was read only that far")
         except av.FFmpegError as error:
             self._note(f"is damaged: reading stopped early ({error.strerror})")
-        yield None
 
     def _ends_early(self) -> bool:
-        kind = self._container.format.name
+        kind, declared = self._container.format.name, self.declared_seconds or 0
         if self.path == STDIN or not self.path.is_file():
             return False
         if kind == "wav":
-            # FFmpeg quietly shortens a cut WAV's duration, so ask the header itself.
-            with self.path.open("rb") as file:
-                magic, size = struct.unpack("<4sI", file.read(8))
-            return bool(magic == b"RIFF" and self.path.stat().st_size + 64 < size < _STREAMING_RIFF_SIZE)
-        # An MP3 has a start time only with a Xing header; without one its duration is a guess.
-        is_exact = kind in ("flac", "aiff") or "mp4" in kind or (kind == "mp3" and self._stream.start_time)
-        return bool(is_exact) and self.frames_read / self.rate < (self.declared_seconds or 0) - 0.25
+            return riff.is_cut(self.path)
+        # An MP3's duration is either its header's word, or a guess that fits the file's size.
+        claims_more = kind == "mp3" and declared * (self._stream.bit_rate or 0) / 8 > 1.02 * self.path.stat().st_size
+        return (
+            kind in ("flac", "aiff") or "mp4" in kind or claims_more
+        ) and self.frames_read / self.rate < declared - 0.25
+
+
+def _arrays(frames: list[av.AudioFrame]) -> Iterator[Samples]:
+    return (np.asarray(frame.to_ndarray(), np.float32).reshape(frame.samples, -1) for frame in frames)
 
 
 def _open(path: Path) -> av.container.InputContainer:
     # An absolute path keeps FFmpeg from reading `20:23:00.wav` as a protocol.
     address, options = ("pipe:0", _PIPE_OPTIONS) if path == STDIN else (str(path.absolute()), _FILE_OPTIONS)
     try:
+        if path != STDIN and riff.has_stale_header(path):
+            options = options | {"ignore_length": "1"}
         return av.open(address, "r", container_options=options, metadata_errors="ignore")
     except FileNotFoundError:
         raise AudioError("does not exist; check the path") from None

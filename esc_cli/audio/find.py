@@ -9,7 +9,7 @@ _SUFFIXES = """
     .mp3 .mp4 .mts .oga .ogg .opus .rf64 .w64 .wav .wave .webm .wma .wv
 """
 SOUND_SUFFIXES = frozenset(_SUFFIXES.split())
-_SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "System Volume Information")
+_SYSTEM_FOLDERS = ("__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 
 
 def visible_files(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -17,12 +17,16 @@ def visible_files(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterat
     real = folder.resolve()
     if real in _above:
         return
-    with os.scandir(folder) as scan:
-        entries = sorted(scan, key=lambda entry: entry.name)
+    try:
+        with os.scandir(folder) as scan:
+            entries = sorted(scan, key=lambda entry: entry.name)
+    except OSError:
+        yield folder
+        return
     for entry in entries:
         if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
             continue
-        if entry.is_dir():
+        if Path(entry.path).is_dir() if entry.is_symlink() else entry.is_dir():
             yield from visible_files(Path(entry.path), _above | {real})
         else:
             yield Path(entry.path)
@@ -33,4 +37,5 @@ def is_sound(path: Path) -> bool:
 
 
 def sound_files(folder: Path) -> list[Path]:
-    return [path for path in visible_files(folder) if is_sound(path)]
+    """Folders that cannot be read are among them, so that opening one reports it."""
+    return [path for path in visible_files(folder) if is_sound(path) or path.is_dir()]

@@ -11,6 +11,7 @@ from esc_cli.errors import AudioError
 MAX_CHANNELS = 64
 BLOCK_FRAMES = 2**18
 
+_ABSURD = 1e10  # above even floats scaled like 32-bit integers
 _INVERTED_CORRELATION = -0.5
 _DC_OFFSET_WORTH_REMOVING = 0.002
 
@@ -31,9 +32,9 @@ class Source:
     def blocks(self) -> Iterator[Samples]:
         offset = None
         for channels in self._channel_blocks():
-            if not np.isfinite(channels).all():
-                self._note("holds samples that are not numbers (NaN or infinity), read as silence")
-                channels = np.nan_to_num(channels, nan=0, posinf=0, neginf=0)
+            if not -_ABSURD < channels.min() <= channels.max() < _ABSURD:
+                self._note("holds samples that are not numbers, or absurdly large; they are read as silence")
+                channels = np.where(np.abs(channels) < _ABSURD, channels, np.float32(0))
             block = downmix(channels, self.channel)
             if offset is None:
                 offset = _dc_offset(block)
@@ -59,9 +60,10 @@ class SampleArray(Source):
         if array.ndim == 2 and len(array) <= MAX_CHANNELS < array.shape[1]:
             array = array.T  # torchaudio and librosa put channels first
         self._array = array[:, None] if array.ndim == 1 else array
-        if self._array.ndim != 2 or self._array.shape[1] > MAX_CHANNELS or array.dtype.kind not in "fi" or rate <= 0:
+        is_sound = array.dtype.kind == "f" or array.dtype in (np.int16, np.int32)
+        if self._array.ndim != 2 or self._array.shape[1] > MAX_CHANNELS or not is_sound or rate <= 0:
             raise AudioError(
-                f"An array should be [frames] or [frames, channels] of floats or signed integers at a positive "
+                f"An array should be [frames] or [frames, channels] of floats, int16 or int32 at a positive "
                 f"rate, not {array.shape} of {array.dtype} at {rate}"
             )
 

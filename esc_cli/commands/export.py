@@ -2,12 +2,12 @@ from pathlib import Path
 
 import click
 
-from esc_cli.commands.display import TerminalMeter, say_next, show, show_table
+from esc_cli.commands.display import TerminalMeter, say, say_next, show, show_table
 
 
 @click.command(short_help="Write one ONNX file to deploy, optionally in 8 bits.")
 @click.argument("run")
-@click.option("--out", type=click.Path(path_type=Path), required=True, metavar="FILE.onnx")
+@click.option("--out", type=click.Path(path_type=Path, dir_okay=False), required=True, metavar="FILE.onnx")
 @click.option("--int8", is_flag=True, help="Quantise, and measure accuracy and speed against the float model.")
 @click.option("--data", type=click.Path(path_type=Path), help="Prepared data to quantise with.  [default: the run's]")
 def export(run: str, out: Path, int8: bool, data: Path | None) -> None:
@@ -17,6 +17,11 @@ def export(run: str, out: Path, int8: bool, data: Path | None) -> None:
     Example:
       esc export runs/owls-finetune --out owls.onnx --int8
     """
+    from esc_cli.inference.classifier import Classifier
+
+    scorer = Classifier(run).scorer
+    say(f"Model: {scorer.info.name} ({scorer.path})")
+
     from esc_cli.training.deploy import export_float, export_int8
 
     if not int8:

@@ -1,3 +1,5 @@
+import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
     from esc_cli.inference.journal import Journal
 
 _FORMAT_OF_SUFFIX = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
-_FOLDER = click.Path(path_type=Path, file_okay=False)
+_FOLDER = click.Path(path_type=Path)
 
 
 @click.command(short_help="Name the sounds in files, folders or a live stream.")
@@ -86,11 +88,16 @@ def predict(
     from esc_cli.inference.formats import WRITERS
     from esc_cli.inference.model_file import EXAMPLE_SOUND
 
+    inputs, plot = _reclaim_input(inputs, plot, "plots")
+    inputs, clips = _reclaim_input(inputs, clips, "clips")
+    out = None if out == Path("-") else out
     files = expand([*inputs, *[str(EXAMPLE_SOUND)] * example], skip=clips)
     if not files:
         raise click.UsageError("Give a sound file or a folder. To try esc without one: esc predict --example")
     if "-" in files and (len(files) > 1 or plot or clips):
         raise click.UsageError("Standard input is read once and alone: no other INPUT, --plot or --clips.")
+    if plot and plot.suffix.lower() == ".png" and len(files) > 1:
+        raise click.UsageError(f"Each file gets a picture, so give --plot a folder, not {plot}.")
     chosen = Options(classes=classes, **{key: value for key, value in options.items() if value is not None})
     # Several files keep the cores busy by themselves, and a live stream needs little.
     classifier = Classifier(model, chosen, threads=None if len(files) == 1 and files != ["-"] else 1)
@@ -121,6 +128,22 @@ def predict(
         raise SystemExit(1)
 
 
+def _reclaim_input(inputs: tuple[str, ...], target: Path | None, default: str) -> tuple[tuple[str, ...], Path | None]:
+    """In `--clips card1 card2` the option has taken an input for its folder. Sound in it gives that away."""
+    from esc_cli.audio.find import is_sound, sound_files
+    from esc_cli.inference.review import is_clip
+
+    if target is None or target == Path(default):
+        return inputs, target
+    if is_sound(target):
+        return (str(target), *inputs), Path(default)
+    if target.is_dir() and not all(map(is_clip, sound_files(target))):
+        raise click.UsageError(
+            f"{target} holds recordings, so {default} do not go there. Put the option after the inputs."
+        )
+    return inputs, target
+
+
 @contextmanager
 def _destination(
     out: Path | None, settings: dict[str, object], files: list[str]
@@ -147,6 +170,21 @@ def _print(text: str) -> None:
     sys.stdout.flush()
 
 
+@contextmanager
+def _interrupt_ends_input() -> Iterator[None]:
+    """Ctrl-C is how listening ends. Taken as the end of the stream, it loses no open event."""
+
+    def end_input(*_: object) -> None:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        signal.signal(signal.SIGINT, before)
+
+    before = signal.signal(signal.SIGINT, end_input)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
 def _follow(classifier: "Classifier", writer: "Writer", out: Path | None) -> int:
     """Live sound cannot be heard again, so each event goes straight to its destination."""
     from esc_cli.errors import AudioError, UsageError
@@ -159,6 +197,7 @@ def _follow(classifier: "Classifier", writer: "Writer", out: Path | None) -> int
         if out:
             out.parent.mkdir(parents=True, exist_ok=True)
             write = stack.enter_context(out.open("x", buffering=1, encoding="utf-8", newline="")).write
+        stack.enter_context(_interrupt_ends_input())
         write(writer.header())
         try:
             found = classifier.follow("-", lambda event: write(writer.event("-", event)))

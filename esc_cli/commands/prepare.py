@@ -23,6 +23,7 @@ _SKEW_WORTH_SAYING = 5
     type=_PATH,
     help="A table of files and labels, or a Raven or Audacity file, or a folder of those.",
 )
+@click.option("--benchmark", metavar="NAME", help="Use `esc10` to take ESC-10 from a copy of ESC-50.")
 @click.option("--label-column", metavar="NAME", help="The column that holds the label, if it has an unusual heading.")
 @click.option("--label-separator", metavar="MARK", help="What parts several labels in one cell, or `none`.")
 @click.option("--background", type=_PATH, help="A folder of sound that belongs to no class.")

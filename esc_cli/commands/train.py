@@ -42,9 +42,11 @@ def train(
 
     from esc_cli.data.store import find_store
     from esc_cli.recipe.load import load_recipe
-    from esc_cli.recipe.schema import TrainRecipe
+    from esc_cli.recipe.schema import NETWORK_SECTIONS, TrainRecipe
 
     loaded = load_recipe(TrainRecipe, recipe, {"data": data, "fold": fold and fold.lower(), "from": start}, settings)
+    if loaded.start_from and (fixed := [s for s in settings if s.lower().startswith(NETWORK_SECTIONS)]):
+        raise click.UsageError(f"--set {fixed[0]} cannot apply: the starting model decides the network.")
     store = find_store(loaded.data)  # before torch, so that mistakes show at once
 
     from esc_cli.inference.model_file import fold_models

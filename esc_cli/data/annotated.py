@@ -3,20 +3,24 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from esc_cli.annotations.formats import Annotation, read_annotations
 from esc_cli.audio.find import visible_files
-from esc_cli.data.listing import Clip, FileIndex, Findings
+from esc_cli.data.listing import Clip, FileIndex, Findings, piece_edges
 
-_TABLE_SUFFIX = re.compile(r"([._ -](table[._ ]?\d*|selections?|labels?|annotations?))*\.txt$", re.IGNORECASE)
+_TABLE_SUFFIX = re.compile(r"([._ -](birdnet|table[._ ]?\d*|selections?|labels?|annotations?))*\.txt$", re.IGNORECASE)
+_ANNOTATION_FOLDER = re.compile("annot|label|selection|table|raven|audacity|txt", re.IGNORECASE)
 _SHORTEST_BACKGROUND_SECONDS = 1.0
 
 
-def annotation_files(folder: Path, index: FileIndex) -> list[Path]:
-    """Raven tables, and text files that are named after a recording."""
+def annotation_files(folder: Path, index: FileIndex) -> tuple[list[Path], list[Path]]:
+    """A folder's text files: Raven tables and those named after a recording, and the others."""
     texts = [path for path in visible_files(folder) if path.suffix.lower() == ".txt"]
-    return [path for path in texts if "selections" in path.name.lower() or _recording_of(path, index)]
+    tables = [path for path in texts if "selection" in path.name.lower() or _recording_of(path, index)]
+    return tables, sorted(set(texts) - set(tables))
 
 
 def read_annotated(
@@ -52,15 +56,22 @@ def read_annotated(
 
 def _recording_of(table: Path, index: FileIndex) -> Path | None:
     name = index.name(table) if table.is_relative_to(index.root) else table.name
-    for written in (name[: -len(".txt")], _TABLE_SUFFIX.sub("", name), _TABLE_SUFFIX.sub("", table.name)):
-        if recording := index.find(written, str(table)):
-            return recording
-    return None
+    names = [name[: -len(".txt")], _TABLE_SUFFIX.sub("", name)]
+    # Recorders give the same names at every site, so a bare name counts only in a folder of annotations.
+    if _ANNOTATION_FOLDER.search(table.parent.name):
+        names.append(_TABLE_SUFFIX.sub("", table.name))
+    return next((found for written in names if (found := index.find(written, str(table)))), None)
 
 
 def _labelled_spans(annotations: list[Annotation]) -> dict[tuple[float, float | None], tuple[str, ...]]:
     """A span also carries the label of any other that shares half of the shorter one's time."""
-    labelled = [annotation for annotation in annotations if annotation.label]
+    pieces = (
+        replace(whole, start=start, end=end)
+        for whole in annotations
+        if whole.label
+        for start, end in pairwise(piece_edges(whole.start, whole.end))
+    )
+    labelled = sorted(pieces, key=lambda piece: (piece.start, piece.end))
     labels = [{annotation.label} for annotation in labelled]
     for first, earlier in enumerate(labelled):
         for second in range(first + 1, len(labelled)):

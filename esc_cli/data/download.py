@@ -65,6 +65,8 @@ def download(benchmark: Benchmark, meter: Meter) -> Path:
     raise EscError(
         f"Cannot download {benchmark.url}: {cause}, in {_RETRIES + 1} tries.\n"
         "Check the network and try again, or fetch it another way and run: esc prepare PATH/TO/ARCHIVE"
+        + " --benchmark esc10"
+        * ("chosen" in benchmark.columns)
     )
 
 

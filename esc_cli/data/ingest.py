@@ -16,8 +16,7 @@ from esc_cli.audio.decode import Recording
 from esc_cli.audio.samples import Samples, cut_spans, resample, sounding_span
 from esc_cli.audio.signature import FRAME_SECONDS, signature
 from esc_cli.audio.spectrum import power_frames
-from esc_cli.audio.windows import CLIP_SECONDS
-from esc_cli.data.listing import Clip, Findings
+from esc_cli.data.listing import Clip, Findings, piece_edges
 from esc_cli.data.store import FULL_SCALE, Segment
 from esc_cli.errors import AudioError
 from esc_cli.parallel import ordered_map
@@ -26,10 +25,11 @@ from esc_cli.progress import Meter
 NO_FOLD = -1
 
 _SPECTRUM_BANDS = 64
-_PIECE_SECONDS = 10
 _SHORT_SECONDS = 0.1
+_MUCH_HIGHER = 5  # 96 kHz in a 20 kHz benchmark is usual; ultrasound among birds is not
 _CLIPPED_SHARE = 0.01
-_FILES_PROBED = 201
+_END_SLACK_SECONDS = 0.5
+_FILES_PROBED = 9  # of each class
 
 
 @dataclass
@@ -40,16 +40,24 @@ class _Ingested:
 
 
 def usual_rate(clips: list[Clip]) -> int | None:
-    """The median rate of the labelled sources, judged from an even sample of them."""
-    paths = list(dict.fromkeys(clip.path for clip in clips if clip.labels))
-    rates = []
-    for path in paths[:: len(paths) // _FILES_PROBED + 1]:
-        try:
-            with Recording(path) as recording:
-                rates.append(recording.source_rate)
-        except AudioError:
-            continue  # reported when it is decoded
-    return statistics.median_high(rates) if rates else None
+    """The highest of the classes' median rates, so that bats filed among birds keep their calls."""
+    by_class: dict[str, dict[Path, None]] = defaultdict(dict)
+    for clip in clips:
+        for label in clip.labels:
+            by_class[label][clip.path] = None
+    medians = []
+    for paths in by_class.values():
+        if rates := list(filter(None, map(_source_rate, list(paths)[:: len(paths) // _FILES_PROBED + 1]))):
+            medians.append(statistics.median_low(rates))
+    return max(medians, default=None)
+
+
+def _source_rate(path: Path) -> int | None:
+    try:
+        with Recording(path) as recording:
+            return recording.source_rate
+    except AudioError:
+        return None  # reported when it is decoded
 
 
 class Ingester:
@@ -85,6 +93,10 @@ class Ingester:
                 blocks = resample(recording.blocks(), recording.rate, self.rate, self.bandwidth_hz)
                 for piece, samples in zip(pieces, cut_spans(blocks, spans), strict=True):
                     self._store(piece, samples, done)
+                if recording.source_rate > _MUCH_HIGHER * 2 * self.bandwidth_hz:
+                    done.findings.remark(
+                        f"Recorded at a far higher rate, and cut off at {self.bandwidth_hz:,} Hz", name
+                    )
                 if recording.damage:
                     done.findings.failures.append(f"{name} {recording.damage}; the rest of it is used")
         except AudioError as error:
@@ -99,6 +111,8 @@ class Ingester:
             if clip.labels:
                 done.findings.failures.append(f"{name} holds no sound: it is empty, or lies past the file's end")
             return
+        if clip.end is not None and clip.start + len(samples) / self.rate < clip.end - _END_SLACK_SECONDS:
+            done.findings.remark("Cut, as they run past their file's end", name)
         samples = samples[sounding_span(samples)]
         if not len(samples):
             done.findings.remark("Silent, so left out", name)
@@ -138,10 +152,7 @@ class Ingester:
 
 
 def _pieces(clip: Clip, file_seconds: float) -> Iterator[Clip]:
-    """Long clips become equal pieces, so that every segment can be scored as one clip."""
-    seconds = min(file_seconds, math.inf if clip.end is None else clip.end) - clip.start
-    count = math.ceil(seconds / _PIECE_SECONDS) if seconds > CLIP_SECONDS else 1
-    starts = [clip.start + seconds * index / count for index in range(count)]
+    starts = piece_edges(clip.start, min(file_seconds, math.inf if clip.end is None else clip.end))[:-1]
     for start, end in zip(starts, [*starts[1:], clip.end], strict=True):
         yield replace(clip, start=start, end=end)
 

@@ -33,12 +33,14 @@ _LABEL = [
     "tag",
     "tags",
 ]
-_UNITS = ("", "s", "sec", "seconds", "time", "time s")
+_UNITS = [f"{word} {unit}" for word in ("", "time") for unit in ("", "s", "sec", "secs", "seconds")]
 _OPTIONAL = {
     "fold": ["fold"],
     "group": ["group", "group id"],
-    "start": [f"{word} {unit}" for word in ("start", "begin", "onset") for unit in _UNITS],
-    "end": [f"{word} {unit}" for word in ("end", "stop", "offset") for unit in _UNITS],
+    "start": [f"{word} {unit}" for word in ("start", "begin", "onset", "t start") for unit in _UNITS],
+    "end": [f"{word} {unit}" for word in ("end", "stop", "t end") for unit in _UNITS],
+    "offset": [f"offset {unit}" for unit in _UNITS],
+    "duration": [f"{word} {unit}" for word in ("duration", "length") for unit in _UNITS],
 }
 
 
@@ -92,7 +94,8 @@ def _splitter(rows: list[Row], separator: str | None) -> Callable[[Row], list[st
         return [part.strip() for part in re.split(f"[{re.escape(marks)}]", cell) if part.strip()]
 
     if separator is not None:
-        return lambda row: [row["label"]] if separator == "none" and row["label"] else split(row["label"], separator)
+        mark = "\n" if separator.lower() == "none" else separator  # no cell holds a line break
+        return lambda row: [part.strip() for part in row["label"].split(mark) if part.strip()]
     names = {name for row in rows for name in split(row["label"], ";|")}
     uses = Counter(part for name in names for part in set(split(name, ",")))
 

@@ -1,12 +1,16 @@
 """What a source holds, before any sound is decoded."""
 
+import math
 import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
 from esc_cli.audio.find import SOUND_SUFFIXES, sound_files
+from esc_cli.audio.windows import CLIP_SECONDS
 from esc_cli.errors import UsageError
+
+_PIECE_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +41,12 @@ class Findings:
 class Listing:
     clips: list[Clip]
     benchmark: str | None = None
+
+
+def piece_edges(start: float, end: float) -> list[float]:
+    """A long stretch becomes equal pieces, so that every segment can be scored as one clip."""
+    count = math.ceil((end - start) / _PIECE_SECONDS) if end - start > CLIP_SECONDS else 1
+    return [*(start + (end - start) * index / count for index in range(count)), end]
 
 
 class FileIndex:

@@ -76,7 +76,8 @@ def _build(folder: Path, name: str, listing: Listing, recipe: PrepareRecipe, fin
     if len(store.classes) + store.has_background < 2 or not store.classes:
         found = f"only '{store.classes[0]}'" if store.classes else "no usable labelled sound"
         advice = f"A classifier needs two classes, or one and --background, but {recipe.source} has {found}."
-        raise EscError("\n".join([*findings.failures[:10], advice]))
+        remarks = [f"{kind}: {', '.join(details[:3])}" for kind, details in findings.remarks.items()]
+        raise EscError("\n".join([*findings.failures[:10], *remarks, advice]))
     assign_folds(segments, recipe.folds, recipe.seed, findings)
     contents = [rate, *((segment.digest, segment.peak, segment.labels, segment.fold) for segment in segments)]
     store.fingerprint = hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:16]

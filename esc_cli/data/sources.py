@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unicodedata import normalize
 
+from esc_cli.annotations.formats import holds_annotations
 from esc_cli.audio.find import is_sound, sound_files, visible_files
 from esc_cli.data.annotated import annotation_files, read_annotated
 from esc_cli.data.benchmarks import BENCHMARKS, read_benchmark
@@ -31,7 +32,7 @@ def open_source(recipe: PrepareRecipe, scratch: Path, findings: Findings, meter:
     """The listing's files exist only inside the `with` block, as they may come from an archive."""
     name, path = benchmark_name(recipe.source), Path(recipe.source)
     if path.is_dir():
-        yield _list(path, None, recipe, findings)
+        yield _list(path, recipe.benchmark, recipe, findings)
         return
     if not name and not path.exists():
         raise UsageError(
@@ -44,7 +45,7 @@ def open_source(recipe: PrepareRecipe, scratch: Path, findings: Findings, meter:
     meter.start("Unpacking", None)
     with TemporaryDirectory(dir=scratch) as folder:
         root = unpack_download(BENCHMARKS[name], archive, Path(folder)) if name else unpack(archive, Path(folder))
-        yield _list(root, name, recipe, findings)
+        yield _list(root, name or recipe.benchmark, recipe, findings)
 
 
 def _list(root: Path, benchmark: str | None, recipe: PrepareRecipe, findings: Findings) -> Listing:
@@ -56,6 +57,8 @@ def _list(root: Path, benchmark: str | None, recipe: PrepareRecipe, findings: Fi
     if not index.files:
         raise UsageError(f"There are no sound files in {recipe.source}.")
     listing = None if recipe.labels else read_benchmark(index, findings, benchmark)
+    if benchmark and not listing and not recipe.labels:
+        raise UsageError(f"{recipe.source} is not {benchmark}: it has no {BENCHMARKS[benchmark].table}.")
     listing = listing or Listing(_one_spelling(_own_clips(index, recipe, findings), findings))
     listing.clips += background
     if recipe.group_by:
@@ -66,13 +69,17 @@ def _list(root: Path, benchmark: str | None, recipe: PrepareRecipe, findings: Fi
 def _own_clips(index: FileIndex, recipe: PrepareRecipe, findings: Findings) -> list[Clip]:
     labels = recipe.labels
     if labels is None or labels.is_dir():
-        tables = annotation_files(labels or index.root, index)
+        tables, others = annotation_files(labels or index.root, index)
         if labels and not tables:
             raise UsageError(f"{labels} holds no Raven table or Audacity label file named after a recording.")
+        if not labels and not any(map(holds_annotations, tables)):
+            tables = []  # only notes
     else:
-        is_annotation = labels.is_file() and labels in annotation_files(labels.parent, index)
-        tables = [labels] if is_annotation else []
+        is_annotation = labels.is_file() and labels in annotation_files(labels.parent, index)[0]
+        tables, others = [labels] * is_annotation, []
     if tables:
+        for path in filter(holds_annotations, others):
+            findings.failures.append(f"{path} holds annotations, but is named after no recording, so it is not used")
         return read_annotated(tables, index, findings, recipe.label_column, recipe.unannotated == "background")
     if labels:
         return read_label_table(labels, index, findings, recipe.label_column, recipe.label_separator)
@@ -123,6 +130,8 @@ def _group_by(clips: list[Clip], pattern: str, findings: Findings) -> list[Clip]
         expression = re.compile(pattern)
     except re.error as error:
         raise UsageError(f"--group-by '{pattern}' is not a regular expression: {error}.") from None
+    if any(clip.group for clip in clips):
+        raise UsageError("These clips have groups already, from their table. Use either those or --group-by.")
     found = [expression.search(clip.path.name) or expression.search(clip.name) for clip in clips]
     if not any(found):
         raise UsageError(f"--group-by '{pattern}' matches no file name, such as '{clips[0].name}'.")

@@ -52,10 +52,9 @@ class Evaluation:
     def caveat(self) -> str | None:
         if self.scored.is_fair:
             return None
-        hearer = "the model that this run started from" if self.is_cross_validation else "the model"
         return (
-            f"This figure is not a fair one: {hearer} was trained on at least {self.scored.already_heard:,} "
-            f"of these {len(self.scored.segments):,} clips, or on the recordings that they come from."
+            f"This figure is not a fair one: the model, or one that it started from, was trained on at least "
+            f"{self.scored.already_heard:,} of these {len(self.scored.segments):,} clips, or on their recordings."
         )
 
     def calibration(self) -> list[tuple[float, float, int]]:

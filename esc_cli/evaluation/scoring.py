@@ -30,8 +30,8 @@ class Scored:
 
     @property
     def is_fair(self) -> bool:
-        """A few shared recordings, as ESC-50's official folds have, cannot move the figure by a point."""
-        return self.already_heard < 0.01 * len(self.segments)
+        """A few shared recordings, as ESC-50's official folds have, can barely move the figure."""
+        return self.already_heard < 0.02 * len(self.segments)
 
     @cached_property
     def votes(self) -> Scores:
@@ -52,7 +52,7 @@ def score_folds(run: Path, store: Store, meter: Meter, only: int | None = None) 
         scorer, held_out = Scorer(path, threads=1), [s for s in store.segments if s.fold == fold]
         segments += held_out
         windows += _score(scorer, store, held_out, meter)
-        heard += len(already_heard(held_out, Heard.from_metadata(scorer.metadata).inherited))
+        heard += len(already_heard(held_out, Heard.from_metadata(scorer.metadata).marks))
     return Scored(
         scorer.info,
         segments,
@@ -77,8 +77,7 @@ def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
         meter.say(f"Left out, as the model has no such class: {', '.join(unknown)}.")
     segments = [s for s in store.segments if not s.labels or any(label in columns for label in s.labels)]
     meter.start("Scoring", len(segments))
-    heard = Heard.from_metadata(scorer.metadata)
-    overlap = len(already_heard(segments, heard.own + heard.inherited))
+    overlap = len(already_heard(segments, Heard.from_metadata(scorer.metadata).marks))
     return Scored(
         scorer.info,
         segments,

@@ -1,5 +1,6 @@
 """Many inputs through one model: in order, on every core, with one bad file never stopping the rest."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from esc_cli.errors import AudioError
 from esc_cli.inference.classifier import Classifier
 from esc_cli.inference.formats import Outcome
 from esc_cli.inference.journal import Journal, stamp
-from esc_cli.inference.review import output_stems, save_clips, save_plot
+from esc_cli.inference.review import plot_path, save_clips, save_plot
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
 
@@ -39,11 +40,10 @@ class Batch:
     clips: Path | None = None
 
     def __post_init__(self) -> None:
-        self._stems = output_stems(self.files) if self.plots or self.clips else {}
         self._abandoned, self._one_at_a_time = Flag(), Lock()
 
     def outcomes(self, meter: Meter, journal: Journal | None = None) -> Iterator[Outcome]:
-        known = {file for file in self.files if journal and journal.has(file)}
+        known = {file for file in self.files if journal and journal.has(file) and self._has_extras(file)}
         if known:
             meter.say(f"Resuming: {len(known):,} of {len(self.files):,} files are already scored.")
         stamps = {file: stamp(file) for file in self.files if file not in known}
@@ -59,6 +59,10 @@ class Batch:
         finally:
             self._abandoned.set()
 
+    def _has_extras(self, file: str) -> bool:
+        """Single clips may have been moved in review, so only the loss of their folder counts."""
+        return (not self.plots or plot_path(file, self.plots).exists()) and (not self.clips or self.clips.exists())
+
     def _score(self, file: str, size: int, meter: Meter) -> Outcome:
         reported = 0.0
 
@@ -71,13 +75,13 @@ class Batch:
             reported = share
 
         try:
-            if Path(file).is_dir():
+            if Path(file).is_dir() and os.access(file, os.R_OK):
                 raise AudioError("is a folder with no sound files in it")
             found = self.classifier.classify(file, on_progress=report)
             if self.clips and found.events:
-                save_clips(file, found, self.clips, self._stems[file], self.classifier)
+                save_clips(file, found, self.clips, self.classifier)
             if self.plots:
-                save_plot(file, found, self.plots, self._stems[file], self.classifier)
+                save_plot(file, found, self.plots, self.classifier)
             outcome = Outcome(file, found, found.error and f"{file} {found.error}")
         except AudioError as error:
             outcome = Outcome(file, None, f"{file} {error}")

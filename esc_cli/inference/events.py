@@ -14,6 +14,7 @@ SILENCE_PEAK = 1e-4  # -80 dBFS: three steps of 16-bit audio
 
 _SLIVER = 0.25  # of a window
 _ENVELOPE_FRAMES = 128
+_ENERGY_SHARE = 0.4
 _STANDS_OUT = 10.0  # times the window's quiet level, in power
 
 
@@ -74,4 +75,6 @@ def _active_span(samples: Samples) -> tuple[int, int]:
     if peak <= _STANDS_OUT * quiet:
         return 0, len(samples)
     active = np.flatnonzero(power >= max((quiet * peak) ** 0.5, peak * 1e-3))
+    if power[active].sum() < _ENERGY_SHARE * power.sum():
+        return 0, len(samples)  # a click in rain: the steady sound is the event
     return int(active[0]) * frame, len(samples) if active[-1] == _ENVELOPE_FRAMES - 1 else (int(active[-1]) + 1) * frame

@@ -35,10 +35,16 @@ class Journal:
             place += len(line)
         if out.exists() and out.stat().st_size and _digest(out) not in self._outputs:
             raise UsageError(f"{out} exists, and is not as esc predict left it. Choose another --out, or delete it.")
-        if out.exists() and (changed := [key for key in settings if settings[key] != stored.get(key)]):
-            raise UsageError(f"{out} was made with another {', '.join(changed)}. Choose another --out, or delete it.")
+        changed = ", ".join(key for key in settings if settings[key] != stored.get(key))
+        if changed and out.exists():
+            raise UsageError(f"{out} was made with another {changed}. Choose another --out, or delete it.")
+        if changed and self._places and not self._outputs:
+            raise UsageError(
+                f"{out} was begun with another {changed}. Repeat that command to finish it, "
+                f"choose another --out, or delete {file.name} to start again."
+            )
         # Deleting a finished output asks for a fresh start.
-        if stored != settings or (self._outputs and not out.exists()):
+        if changed or (self._outputs and not out.exists()):
             place, self._places = 0, {}
         file.truncate(place)
         if not place:
@@ -49,7 +55,8 @@ class Journal:
         return file in self._places and self._places[file][0] is not None and self._places[file][0] == stamp(file)
 
     def results_other_than(self, files: list[str]) -> list[str]:
-        return sorted({file for file, (known, _) in self._places.items() if known} - set(files))
+        present = {file for file in files if stamp(file)}
+        return sorted({file for file, (known, _) in self._places.items() if known} - present)
 
     def recall(self, file: str) -> Outcome:
         self._file.seek(self._places[file][1])
@@ -80,7 +87,7 @@ def open_journal(out: Path, settings: dict[str, object], files: list[str]) -> It
         journal = Journal(file, out, settings)
         if out.exists() and (lost := journal.results_other_than(files)):
             raise UsageError(
-                f"{out} holds results for {len(lost):,} file(s) that are not among these, such as {lost[0]}. "
+                f"{out} holds results for {len(lost):,} file(s) that are gone or not among these, such as {lost[0]}. "
                 "Choose another --out, or delete it."
             )
         yield journal

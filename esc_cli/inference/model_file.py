@@ -57,6 +57,10 @@ class Heard:
     own: list[str]
     inherited: list[str]  # by the models that it started from
 
+    @property
+    def marks(self) -> list[str]:
+        return sorted({*self.own, *self.inherited})
+
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str]) -> Self:
         return cls(**json.loads(metadata[HEARD_KEY]))

@@ -1,7 +1,7 @@
 """Pictures and cut-out clips of what was found, for a person to check."""
 
 import hashlib
-from collections import Counter
+import re
 from pathlib import Path
 
 from esc_cli.audio.decode import Recording
@@ -13,14 +13,21 @@ _MARGIN_SECONDS = 0.5
 _LONGEST_CLIP_SECONDS = 60  # of a longer event, its beginning
 
 
-def output_stems(files: list[str]) -> dict[str, str]:
-    """A safe name for each file's pictures and clips. Namesakes in different folders stay apart."""
-    stems = {file: safe_name(Path(file).stem) for file in files}
-    uses = Counter(stem.casefold() for stem in stems.values())
-    return {file: stem if uses[stem.casefold()] == 1 else f"{stem}-{_tag(file)}" for file, stem in stems.items()}
+def output_stem(file: str) -> str:
+    """Recorders on one schedule give the same names, so a tag of the whole path keeps their clips apart."""
+    tag = hashlib.sha256(bytes(Path(file).resolve())).hexdigest()[:6]
+    return f"{safe_name(Path(file).stem)}-{tag}"
 
 
-def save_clips(file: str, found: Prediction, folder: Path, stem: str, classifier: Classifier) -> None:
+def plot_path(file: str, target: Path) -> Path:
+    return target if target.suffix.lower() == ".png" else target / f"{output_stem(file)}.png"
+
+
+def is_clip(path: Path) -> bool:
+    return bool(re.search(r"s_p\d\.\d\d\.wav$", path.name))
+
+
+def save_clips(file: str, found: Prediction, folder: Path, classifier: Classifier) -> None:
     """A WAV for each event, at the file's own rate, in a folder for each class."""
     from esc_cli.audio.write import write_wav
 
@@ -34,11 +41,11 @@ def save_clips(file: str, found: Prediction, folder: Path, stem: str, classifier
         ]
         frames = [(round(start * recording.rate), round(end * recording.rate)) for start, end in spans]
         for event, samples in zip(found.events, cut_spans(recording.blocks(), frames), strict=True):
-            name = f"{stem}_{event.start:.3f}s_p{event.probability:.2f}.wav"
+            name = f"{output_stem(file)}_{event.start:.3f}s_p{event.probability:.2f}.wav"
             write_wav(folder / safe_name(event.label) / name, samples, recording.rate)
 
 
-def save_plot(file: str, found: Prediction, folder: Path, stem: str, classifier: Classifier) -> None:
+def save_plot(file: str, found: Prediction, target: Path, classifier: Classifier) -> None:
     from esc_cli.audio.spectrum import overview
     from esc_cli.plots.timeline import draw_timeline
 
@@ -47,8 +54,4 @@ def save_plot(file: str, found: Prediction, folder: Path, stem: str, classifier:
         blocks = resample(recording.blocks(), recording.rate, 2 * info.bandwidth_hz)
         power = overview(blocks, round(found.duration * 2 * info.bandwidth_hz))
     events = [(event.start, event.end, event.label, event.probability) for event in found.events]
-    draw_timeline(folder / f"{stem}.png", file, power, found.duration, info.bandwidth_hz, events)
-
-
-def _tag(file: str) -> str:
-    return hashlib.sha256(file.encode(errors="replace")).hexdigest()[:6]
+    draw_timeline(plot_path(file, target), file, power, found.duration, info.bandwidth_hz, events)

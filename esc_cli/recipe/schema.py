@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 FORMAT = 1
+NETWORK_SECTIONS = ("audio", "frontend", "model")
 MEL_AUGMENTATIONS = ("warp", "equaliser_db", "reverb", "noise", "lowpass", "contrast", "mask")
 
 
@@ -124,6 +125,7 @@ class PrepareRecipe(Recipe):
     COMMAND = "prepare"
 
     source: str = "esc50"
+    benchmark: Literal["esc50", "esc10", "urbansound8k"] | None = None
     labels: Path | None = None
     label_column: str | None = None
     label_separator: Annotated[str, Field(min_length=1)] | None = None

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -59,7 +60,9 @@ def load_features(plan: Plan, fallback: Path, device: torch.device, meter: Meter
         if not isinstance(error, PermissionError) and error.errno != errno.EROFS:
             raise
         _write_once(folder := fallback / "cache" / key, plan, meter)
-    frames = torch.from_numpy(np.memmap(folder / "frames.f32", "<f4", mode="c").reshape(-1, frontend.bands))
+    # Read-only, which torch warns of: Linux refuses a writable mapping that is larger than memory.
+    with warnings.catch_warnings(action="ignore"):
+        frames = torch.from_numpy(np.memmap(folder / "frames.f32", "<f4", mode="r").reshape(-1, frontend.bands))
     if device.type == "cuda" and frames.nbytes < torch.cuda.mem_get_info(device)[0] // 2:
         frames = frames.to(device)
     return Features(frames, torch.from_numpy(np.load(folder / "lengths.npy")))

@@ -12,9 +12,9 @@ from esc_cli.models.body import Body
 from esc_cli.models.build import build_body
 from esc_cli.models.cnn import MEL_STRIDE
 from esc_cli.models.frontends import Frontend, build_frontend, frame_count
-from esc_cli.recipe.schema import MEL_AUGMENTATIONS, Augment, TrainRecipe
+from esc_cli.recipe.schema import MEL_AUGMENTATIONS, NETWORK_SECTIONS, Augment, TrainRecipe
 from esc_cli.tasks import MultiLabel, SingleLabel, Task
-from esc_cli.training.transfer import NETWORK_SECTIONS, TrainedModel
+from esc_cli.training.transfer import TrainedModel
 
 USUAL_RATE = 16_000
 

@@ -47,6 +47,8 @@ def train(
         meter.say(f"{run} is already trained.")
         return run
     meter.say(f"Training '{recipe.name}' ({parameters:,} parameters) on {plan.store.folder}, into {run}. {hardware}.")
+    if start := plan.starting_model(pending[0]):
+        meter.say(f"The network and its first weights are those of: {start.info.name}.")
     _train_folds(plan, run, pending, hardware, meter)
     return run
 
@@ -125,7 +127,7 @@ def _write_model(plan: Plan, run: Path, fold: int | None, body: Body, meter: Met
         sharpness, thresholds = calibrate(score_folds(run, store, meter), recipe.train.labelled_share)
         info = replace(info, sharpness=sharpness, thresholds=thresholds, calibrated=True)
     start = plan.starting_model(fold)
-    inherited = sorted({*start.heard.own, *start.heard.inherited}) if start else []
+    inherited = start.heard.marks if start else []
     network = describe_network(recipe, plan.frontend_bandwidth_hz)
     meter.start("Writing the model", None)
     export_model(

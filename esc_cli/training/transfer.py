@@ -15,10 +15,8 @@ from esc_cli.inference.scorer import Scorer
 from esc_cli.models.body import Body
 from esc_cli.models.build import build_body
 from esc_cli.models.frontends import build_frontend
-from esc_cli.recipe.schema import TrainRecipe
+from esc_cli.recipe.schema import NETWORK_SECTIONS, TrainRecipe
 from esc_cli.training.export import Classifier
-
-NETWORK_SECTIONS = ("audio", "frontend", "model")
 
 
 def describe_network(recipe: TrainRecipe, mel_top_hz: int) -> dict[str, object]:
