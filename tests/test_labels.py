@@ -44,6 +44,7 @@ def read(text=None, encoding="utf-8", name="labels.csv", separator=None, finding
         "Survey of 2024, by site\n\n" + CLEAN.replace("\nb", "\n,,,\n\nb"),
         CLEAN.replace("night/a.wav", "C:\\Users\\me\\audio\\Night\\A.WAV").replace("b.wav", "./b"),
         CLEAN.replace("75.5", "0:01:15.5"),
+        CLEAN.replace("NA,", "NA\xa0,"),
     ],
 )
 def test_a_table_as_people_save_it(text, encoding):

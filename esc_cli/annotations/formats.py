@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from esc_cli.annotations.table import Row, read_table, read_text
+from esc_cli.annotations.table import Row, read_table, read_text, tidy
 
 RAVEN_HEADINGS = (
     "Selection",
@@ -42,7 +42,7 @@ def holds_annotations(path: Path) -> bool:
 
 
 def _is_raven(text: str) -> bool:
-    return "begin time" in text[:4096].lower().replace("_", " ")
+    return "begin time" in tidy(text[:4096]).lower().replace("_", " ")
 
 
 def read_annotations(path: Path, label_column: str | None = None) -> list[Annotation]:
@@ -63,7 +63,9 @@ def _audacity_rows(path: Path, text: str) -> list[Row]:
     for number, line in enumerate(text.splitlines(), 1):
         # A line that begins with a backslash gives the frequency range of the label above it.
         if line.strip() and not line.startswith("\\"):
-            cells = dict(zip(("start", "end", "label"), line.strip().split(None, 2), strict=False))
+            cells = dict(
+                zip(("start", "end", "label"), (cell.strip('"') for cell in tidy(line).split(" ", 2)), strict=False)
+            )
             rows.append(Row(f"{path}, row {number}", cells))
     return rows
 

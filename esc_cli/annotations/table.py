@@ -54,6 +54,11 @@ class Row:
         return int(match[1] or 0) * 3600 + int(match[2] or 0) * 60 + float(match[3].replace(",", "."))
 
 
+def tidy(cell: str) -> str:
+    """Spaces of any kind and number, which nobody can see the difference between, become one."""
+    return " ".join(cell.replace("\0", " ").split())
+
+
 def read_text(path: Path) -> str:
     from charset_normalizer import from_bytes
 
@@ -137,10 +142,10 @@ def _rows(path: Path, header: list[str], number: int, lines: Iterator[list[str]]
         cells = [cell.strip() for cell in line] + [""] * (width - len(line))
         if line == header or not any(cells):
             continue
-        row = Row(f"{path}, row {row_number}", {name: cells[index] for name, index in located.items()})
+        row = Row(f"{path}, row {row_number}", {name: tidy(cells[index]) for name, index in located.items()})
         if any(cells[width:]):
             raise row.error("it has more cells than there are headings. Put quotes around a cell with a separator.")
-        if any("\n" in cell for cell in row.cells.values()):
+        if any("\n" in cells[index] for index in located.values()):
             raise row.error("a cell runs over several lines. Is a quotation mark left open?")
         yield row
 

@@ -25,7 +25,8 @@ _CONTAINERS = (
 )
 _FILE_OPTIONS = {
     "format_whitelist": _CONTAINERS,
-    "max_size": str(2**18),  # WAV's default packets are so small that their overhead dominates
+    "max_size": str(2**15),  # WAV's default packets are so small that their overhead dominates
+    "max_probe_packets": "1",  # FFmpeg would search all of a short WAV for another codec in disguise
 }
 _PIPE_OPTIONS = {"format_whitelist": _CONTAINERS, "ignore_length": "1", "analyzeduration": "100000"}
 

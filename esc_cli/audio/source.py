@@ -9,7 +9,7 @@ from esc_cli.audio.samples import HALF_STEP, Samples
 from esc_cli.errors import AudioError
 
 MAX_CHANNELS = 64
-BLOCK_FRAMES = 2**18
+BLOCK_FRAMES = 2**17
 
 _ABSURD = 1e10  # above even floats scaled like 32-bit integers
 _INVERTED_CORRELATION = -0.5

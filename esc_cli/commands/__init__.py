@@ -2,6 +2,7 @@
 
 import errno
 import importlib
+import io
 import os
 import sys
 from typing import Any, NoReturn
@@ -58,5 +59,8 @@ def main() -> None:
       esc predict recording.wav
       esc prepare my_sounds/ && esc train --recipe finetune
     """
+    # A name in no known encoding, or a bar on a terminal without one, should not end the run.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # esc spreads its work over the cores itself; numpy's idle BLAS threads would only spin against it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -162,11 +162,9 @@ def _destination(
 
 
 def _print(text: str) -> None:
-    # A name in no known encoding, or a bar on a terminal without one, should not end the run.
-    encoding = sys.stdout.encoding
     if sys.stdout.isatty():
         text = "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n"))
-    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    sys.stdout.write(text)
     sys.stdout.flush()
 
 

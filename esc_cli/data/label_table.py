@@ -68,7 +68,7 @@ def clips_of_rows(
         elif not (labels := labels_of(row)):
             findings.remark("Rows with no label, left out", row.where)
         else:
-            clip = Clip(path, index.name(path), (), *row.span(), row["group"], _fold(row))
+            clip = Clip(path, index.name(path), (), *row.span(), row["group"].casefold(), _fold(row))
             earlier = clips.get((path, clip.start, clip.end), clip)
             if earlier.fold != clip.fold:
                 raise row.error(f"{clip.name} is in fold {clip.fold} here, and in fold {earlier.fold} above.")

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
+from esc_cli.annotations.table import tidy
 from esc_cli.audio.find import SOUND_SUFFIXES, sound_files
 from esc_cli.audio.windows import CLIP_SECONDS
 from esc_cli.errors import UsageError
@@ -84,5 +85,5 @@ class FileIndex:
 
 
 def _parts(written: str) -> list[str]:
-    path = PureWindowsPath(unicodedata.normalize("NFC", written).casefold())
+    path = PureWindowsPath(unicodedata.normalize("NFC", tidy(written)).casefold())
     return list((path.with_suffix("") if path.suffix in SOUND_SUFFIXES else path).parts)

@@ -138,6 +138,6 @@ def _group_by(clips: list[Clip], pattern: str, findings: Findings) -> list[Clip]
     if unmatched := [clip.name for clip, match in zip(clips, found, strict=True) if clip.labels and not match]:
         findings.remark("In no group, as --group-by does not match them", *unmatched)
     return [
-        replace(clip, group=match[min(expression.groups, 1)] or "") if match else clip
+        replace(clip, group=(match[min(expression.groups, 1)] or "").casefold()) if match else clip
         for clip, match in zip(clips, found, strict=True)
     ]

@@ -90,8 +90,10 @@ def _with_parents(path: Path, kind: type[Recipe], children: tuple[Path, ...]) ->
     values = read_document(path)
     if (command := values.pop("command", kind.COMMAND)) != kind.COMMAND:
         raise UsageError(f"Recipe {path} is for `esc {command}`, not `esc {kind.COMMAND}`.")
-    if (parent := values.pop("extends", None)) is None:
+    if "extends" not in values:
         return values
+    if not (parent := values.pop("extends")):
+        raise UsageError(f"Recipe {path}: extends is empty. Name a recipe, or remove the line.")
     parent_path = find_recipe(str(parent), path.parent)
     inherited = _with_parents(parent_path, kind, (*children, path.resolve()))
     return merge({key: value for key, value in inherited.items() if key not in ("name", "description")}, values)
