@@ -7,13 +7,14 @@ extends: best
 from: runs/esc50-best
 augment:
   mix: 0.6
-  equaliser_db: 5
+  equaliser_db: 6
   reverb: 0.4
-  noise: 0.5
+  noise: 0.6
+  noise_db: [-35, -2]
   lowpass: 0.2
 train:
   epochs: 12
   learning_rate: 0.002
   muon_rate: 0.002
-  background_share: 0.15
-  labelled_share: 0.86
+  background_share: 0.2
+  labelled_share: 0.87

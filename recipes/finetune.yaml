@@ -3,8 +3,8 @@ description: For your own sounds. Starts from the bundled model, or --from any r
 extends: quick
 from: bundled  # which also decides the sections audio, frontend and model
 train:
-  epochs: 20
-  examples_per_epoch: auto  # as many as there are training clips
+  epochs: 8
+  examples_per_epoch: auto  # as many as there are training clips, from 400 to 4,000
   batch_size: 32
   learning_rate: 0.003
   muon_rate: 0.002

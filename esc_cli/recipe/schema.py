@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, m
 
 FORMAT = 1
 NETWORK_SECTIONS = ("audio", "frontend", "model")
-MEL_AUGMENTATIONS = ("warp", "equaliser_db", "reverb", "noise", "lowpass", "contrast", "mask")
+MEL_AUGMENTATIONS = ("warp", "equaliser_db", "reverb", "noise", "noise_db", "lowpass", "contrast", "mask")
 
 
 def _not_yes_or_no(value: object) -> object:
@@ -87,6 +87,7 @@ class Augment(Section):
     equaliser_db: Amount = 0.0
     reverb: Share = 0.0
     noise: Share = 0.0
+    noise_db: tuple[Number, Number] = (-45, -10)  # its loudest frame against the sound's
     lowpass: Share = 0.0
     contrast: Annotated[Number, Field(ge=0, lt=1)] = 0.0
     mask: Share = 0.0

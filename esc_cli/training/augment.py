@@ -10,7 +10,6 @@ from esc_cli.recipe.schema import Augment
 _EQUALISER_KNOTS = 5
 _REVERB_SECONDS = (0.1, 1.0)  # to decay by 60 dB
 _REVERB_DB = (-17, 3)  # the tail against the direct sound
-_NOISE_DB = (-45, -10)  # the loudest frame of added background, against the sound's
 _LOWPASS_FROM = 0.7  # of the bands: about 3.4 kHz of 8
 
 
@@ -42,8 +41,8 @@ def reverberate(power: Tensor, frame_seconds: float) -> Tensor:
     return power + tails @ power * (level / tails[:, :, :1].sum(1, keepdim=True))
 
 
-def add_noise(power: Tensor, noise: Tensor) -> Tensor:
-    level = 10 ** (uniform(power, *_NOISE_DB) / 10)
+def add_noise(power: Tensor, noise: Tensor, range_db: tuple[float, float]) -> Tensor:
+    level = 10 ** (uniform(power, *sorted(range_db)) / 10)
     return power + noise * (level * loudest_frame(power) / loudest_frame(noise))
 
 

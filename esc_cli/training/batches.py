@@ -52,7 +52,10 @@ class Batches:
         config = self.config
         changes: list[tuple[float, Callable[[Tensor], Tensor]]] = [
             (config.reverb, lambda some: augment.reverberate(some, self.frame_seconds)),
-            (config.noise, lambda some: augment.add_noise(some, self._crops(self.sampler.background(len(some))))),
+            (
+                config.noise,
+                lambda some: augment.add_noise(some, self._crops(self.sampler.background(len(some))), config.noise_db),
+            ),
             (config.lowpass, augment.lowpass),
         ]
         for share, change in changes:
