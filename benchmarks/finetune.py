@@ -1,11 +1,12 @@
-"""`finetune` against `quick` on UrbanSound8K, with all training clips and with a few of each class.
+"""`finetune` against `quick` on UrbanSound8K, with all training clips or with a few of each class.
 
-Usage: python -m benchmarks.finetune URBANSOUND8K_FOLDER ESC50_FOLDER CLIPS_A_CLASS|all...
+Usage: python -m benchmarks.finetune URBANSOUND8K_FOLDER ESC50_FOLDER all|CLIPS_A_CLASS...
 
-Each fold is tested whole, by a model trained on clips drawn from the other folds. Seconds are those of the
-whole `esc train` command, for one fold.
+With `all`, seconds are those of the whole default command: every fold, then the final model. With a number, each
+fold is tested whole by a model trained on that many clips a class from the other folds.
 """
 
+import shutil
 import statistics
 import sys
 from pathlib import Path
@@ -15,41 +16,64 @@ import pandas as pd
 
 from benchmarks.common import ESC, measure, record
 from benchmarks.urban import unheard_clips
+from esc_cli.data.prepare import prepare
 from esc_cli.data.store import Store
 from esc_cli.evaluation.scoring import score_folds
 from esc_cli.progress import Meter
+from esc_cli.recipe.load import load_recipe
+from esc_cli.recipe.schema import PrepareRecipe, TrainRecipe
+from esc_cli.training.run import train
+
+RECIPES = ("finetune", "quick")
 
 
-def main(urban: Path, esc50: Path, sizes: list[str]) -> None:
-    clips = unheard_clips(urban, esc50)
-    for size in sizes:
-        right, seconds = {"finetune": [], "quick": []}, {"finetune": [], "quick": []}
+def prepared(urban: Path, clips: pd.DataFrame, folder: Path) -> Store:
+    folder.mkdir()
+    clips.to_csv(folder / "labels.csv", index=False)
+    return prepare(PrepareRecipe(source=str(urban), labels=folder / "labels.csv", sample_rate=16_000), folder / "data")[
+        0
+    ]
+
+
+def hits(run: Path, store: Store) -> list[bool]:
+    scored = score_folds(run, store, Meter())
+    return (scored.votes.argmax(1) == scored.truth.argmax(1)).tolist()
+
+
+def compare(urban: Path, clips: pd.DataFrame, size: str, scratch: Path) -> list[dict]:
+    right, seconds = {recipe: [] for recipe in RECIPES}, dict.fromkeys(RECIPES, "")
+    if size == "all":
+        store = prepared(urban, clips, scratch / size)
+        for recipe in RECIPES:
+            # With a copy of the data each, so that neither finds its features computed.
+            data = shutil.copytree(store.folder, scratch / f"data-{recipe}")
+            seconds[recipe] = measure(
+                ESC, "train", "--recipe", recipe, "--data", data, "--out", scratch / recipe
+            ).seconds
+            right[recipe] = hits(scratch / recipe, store)
+    else:
         for fold in sorted(set(clips.fold)):
-            training = clips[clips.fold != fold].sample(frac=1, random_state=0)
-            training = training if size == "all" else training.groupby("label").head(int(size))
-            with TemporaryDirectory() as name:
-                table, data = Path(name, "labels.csv"), Path(name, "data")
-                pd.concat([training, clips[clips.fold == fold]]).to_csv(table, index=False)
-                measure(ESC, "prepare", urban, "--labels", table, "--out", data, "--sample-rate", 16_000)
-                for recipe in right:
-                    options = ["--data", data, "--fold", fold, "--out", Path(name, recipe)]
-                    seconds[recipe].append(measure(ESC, "train", "--recipe", recipe, *options).seconds)
-                    scored = score_folds(Path(name, recipe), Store.open(data), Meter())
-                    right[recipe] += (scored.votes.argmax(1) == scored.truth.argmax(1)).tolist()
-        rows = []
-        for recipe, hits in right.items():
-            accuracy = statistics.fmean(hits)
-            rows.append(
-                {
-                    "clips_a_class": size,
-                    "recipe": recipe,
-                    "accuracy": accuracy,
-                    "test_clips": len(hits),
-                    "seconds": statistics.fmean(seconds[recipe]),
-                }
-            )
-        record("finetune", rows, keys=2)
+            few = clips[clips.fold != fold].sample(frac=1, random_state=0).groupby("label").head(int(size))
+            store = prepared(urban, pd.concat([few, clips[clips.fold == fold]]), scratch / str(fold))
+            for recipe in RECIPES:
+                run = train(load_recipe(TrainRecipe, recipe, {"fold": fold}), store, scratch / f"{recipe}{fold}")
+                right[recipe] += hits(run, store)
+    return [
+        {
+            "clips_a_class": size,
+            "recipe": recipe,
+            "accuracy": statistics.fmean(found),
+            "test_clips": len(found),
+            "seconds": seconds[recipe],
+        }
+        for recipe, found in right.items()
+    ]
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]) if len(sys.argv) > 3 else sys.exit(__doc__)
+    if len(sys.argv) < 4:
+        sys.exit(__doc__)
+    urban, esc50 = map(Path, sys.argv[1:3])
+    for size in sys.argv[3:]:
+        with TemporaryDirectory() as scratch:
+            record("finetune", compare(urban, unheard_clips(urban, esc50), size, Path(scratch)), keys=2)
