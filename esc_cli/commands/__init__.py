@@ -31,10 +31,7 @@ class _Esc(click.Group):
         except KeyboardInterrupt:
             _fail("Interrupted. Nothing finished is lost: the same command carries on.", _INTERRUPTED)
         except ModuleNotFoundError as error:
-            _fail(
-                f"This needs '{error.name}', which is not installed. Install esc again with its dependencies.",
-                2,
-            )
+            _fail(f"This needs '{error.name}', which is not installed. Install esc again with its dependencies.", 2)
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise  # click ends quietly

@@ -106,11 +106,7 @@ class TerminalMeter(Meter):
                 TextColumn("{task.fields[detail]}", markup=False),
             )
             bar = Progress(
-                *columns,
-                console=Console(stderr=True),
-                transient=True,
-                redirect_stdout=False,
-                refresh_per_second=4,
+                *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=4
             )
             self._bar = bar, bar.add_task(printable(self._title), total=self._total, detail="")
             bar.start()

@@ -60,10 +60,7 @@ def _show(evaluation: "Evaluation") -> None:
     )
     if metrics.confused:
         show()
-        show_table(
-            ["most confused", "heard as", ">clips"],
-            [(p.label, p.predicted, p.clips) for p in metrics.confused],
-        )
+        show_table(["most confused", "heard as", ">clips"], [(p.label, p.predicted, p.clips) for p in metrics.confused])
     show()
     rows = [(fold.fold, fold.clips, f"{fold.accuracy:.2%}", _range(fold.interval)) for fold in metrics.folds]
     show_table(["fold", ">clips", ">accuracy", "95% interval"], rows)

@@ -19,9 +19,7 @@ _SKEW_WORTH_SAYING = 5
 @click.command(short_help="Turn a benchmark, or your own labelled sound, into prepared data.")
 @click.argument("source", required=False)
 @click.option(
-    "--labels",
-    type=_PATH,
-    help="A table of files and labels, or a Raven or Audacity file, or a folder of those.",
+    "--labels", type=_PATH, help="A table of files and labels, or a Raven or Audacity file, or a folder of those."
 )
 @click.option("--benchmark", metavar="NAME", help="Use `esc10` to take ESC-10 from a copy of ESC-50.")
 @click.option("--label-column", metavar="NAME", help="The column that holds the label, if it has an unusual heading.")
@@ -34,10 +32,7 @@ _SKEW_WORTH_SAYING = 5
 )
 @click.option("--group-by", metavar="REGEX", help="Files in whose names this finds the same text share a fold.")
 @click.option(
-    "--sample-rate",
-    type=int,
-    metavar="HZ",
-    help="[default: 20000 for benchmarks, else the sources' usual rate]",
+    "--sample-rate", type=int, metavar="HZ", help="[default: 20000 for benchmarks, else the sources' usual rate]"
 )
 @click.option("--folds", type=int, metavar="K", help="[default: the given folds, else 5]")
 @click.option("--seed", type=int, help="For dealing out folds.  [default: 0]")

@@ -10,9 +10,7 @@ from esc_cli.commands.recipes import show_recipes
 @click.option("--recipe", metavar="NAME|FILE", help="Leave it out to list the recipes.")
 @click.option("--data", type=click.Path(path_type=Path), help="[default: the only set under data/]")
 @click.option(
-    "--fold",
-    metavar="N|all|none",
-    help="The fold to hold out.  [default: all, then a final model on all clips]",
+    "--fold", metavar="N|all|none", help="The fold to hold out.  [default: all, then a final model on all clips]"
 )
 @click.option("--from", "start", metavar="MODEL", help="A run or model file to start from, or `bundled`.")
 @click.option("--out", type=click.Path(path_type=Path), help="[default: runs/DATA-RECIPE]")

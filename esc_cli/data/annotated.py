@@ -46,10 +46,7 @@ def read_annotated(
         annotations.sort(key=lambda annotation: (annotation.start, annotation.end))
         if blank := [annotation.where for annotation in annotations if not annotation.label]:
             findings.remark("Rows with no label, left out", *blank)
-        spans = {
-            **_labelled_spans(annotations),
-            **dict.fromkeys(_gaps(annotations) if background else (), ()),
-        }
+        spans = {**_labelled_spans(annotations), **dict.fromkeys(_gaps(annotations) if background else (), ())}
         clips += [Clip(path, index.name(path), labels, *span) for span, labels in spans.items()]
     return clips
 

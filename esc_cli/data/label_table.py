@@ -9,30 +9,8 @@ from pathlib import Path
 from esc_cli.annotations.table import Row, read_table
 from esc_cli.data.listing import Clip, FileIndex, Findings
 
-_FILE = [
-    "file",
-    "filename",
-    "path",
-    "filepath",
-    "fname",
-    "slice_file_name",
-    "audio",
-    "audio file",
-    "recording",
-    "clip",
-]
-_LABEL = [
-    "label",
-    "labels",
-    "class",
-    "classes",
-    "class name",
-    "category",
-    "species",
-    "annotation",
-    "tag",
-    "tags",
-]
+_FILE = ["file", "filename", "path", "filepath", "fname", "slice_file_name", "audio", "audio file", "recording", "clip"]
+_LABEL = ["label", "labels", "class", "classes", "class name", "category", "species", "annotation", "tag", "tags"]
 _UNITS = [f"{word} {unit}" for word in ("", "time") for unit in ("", "s", "sec", "secs", "seconds")]
 _OPTIONAL = {
     "fold": ["fold"],

@@ -89,10 +89,7 @@ def measure(scored: Scored) -> Metrics:
     hits, claimed, present = ((predicted & truth).sum(0), predicted.sum(0), truth.sum(0))
     classes = [
         ClassResult(
-            names[c],
-            int(present[c]),
-            float(hits[c] / claimed[c]) if claimed[c] else None,
-            float(hits[c] / present[c]),
+            names[c], int(present[c]), float(hits[c] / claimed[c]) if claimed[c] else None, float(hits[c] / present[c])
         )
         for c in np.flatnonzero(present)
     ]

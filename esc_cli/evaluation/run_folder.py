@@ -38,11 +38,7 @@ def claim_run(run: Path, recipe: TrainRecipe, store: Store, hardware: str, start
             if stored.fold != recipe.fold:
                 recipe = recipe.model_copy(update={"fold": "all"})  # so that the file repeats every model here
         save_recipe(
-            run / RECIPE_FILE,
-            recipe,
-            data_fingerprint=store.fingerprint,
-            starting_model=start,
-            hardware=hardware,
+            run / RECIPE_FILE, recipe, data_fingerprint=store.fingerprint, starting_model=start, hardware=hardware
         )
 
 

@@ -79,11 +79,7 @@ def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
     meter.start("Scoring", len(segments))
     overlap = len(already_heard(segments, Heard.from_metadata(scorer.metadata).marks))
     return Scored(
-        scorer.info,
-        segments,
-        _truth(segments, columns, scorer.info),
-        _score(scorer, store, segments, meter),
-        overlap,
+        scorer.info, segments, _truth(segments, columns, scorer.info), _score(scorer, store, segments, meter), overlap
     )
 
 

@@ -42,6 +42,11 @@ class Batch:
     def __post_init__(self) -> None:
         self._abandoned, self._one_at_a_time = Flag(), Lock()
 
+    def settings(self) -> dict[str, object]:
+        """All that decides a file's outcome, besides the file."""
+        extras = {"plot": str(self.plots), "clips": str(self.clips)}
+        return {"model": self.classifier.scorer.digest(), **vars(self.classifier.options), **extras}
+
     def outcomes(self, meter: Meter, journal: Journal | None = None) -> Iterator[Outcome]:
         known = {file for file in self.files if journal and journal.has(file) and self._has_extras(file)}
         if known:

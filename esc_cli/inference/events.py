@@ -26,6 +26,15 @@ class Event:
     probability: float  # the highest among its windows
 
 
+@dataclass(frozen=True)
+class _Hit:
+    """Classes that a window holds, and where in the file their sound lies, in samples."""
+
+    probabilities: dict[int, float]
+    start: int
+    end: int
+
+
 def find_events(windows: Iterable[Window], info: ModelInfo, thresholds: Scores, merge_gap: float) -> Iterator[Event]:
     """Yield each event as soon as no later window can extend it; so not always in order of start."""
     gap = merge_gap * info.sample_rate
@@ -33,34 +42,37 @@ def find_events(windows: Iterable[Window], info: ModelInfo, thresholds: Scores, 
 
     def finish(index: int) -> Event:
         start, end, probability = growing.pop(index)
-        seconds = (round(at / info.sample_rate, 3) for at in (start, end))
-        return Event(next(seconds), next(seconds), info.classes[index], round(probability, 4))
+        start_seconds, end_seconds = (round(at / info.sample_rate, 3) for at in (start, end))
+        return Event(start_seconds, end_seconds, info.classes[index], round(probability, 4))
 
-    def keep(present: dict[int, float], start: int, end: int) -> Iterator[Event]:
-        for index, probability in present.items():
-            if index in growing and start - growing[index][1] > gap:
-                yield finish(index)
-            first, last, best = growing.get(index, (start, end, 0.0))
-            growing[index] = (min(first, start), max(last, end), max(best, probability))
+    for hit in _hits(windows, thresholds, round(info.window * _SLIVER)):
+        # A hit of no class says that nothing later can start before it.
+        candidates = [index for index in hit.probabilities or growing if index in growing]
+        yield from sorted(finish(index) for index in candidates if hit.start - growing[index][1] > gap)
+        for index, probability in hit.probabilities.items():
+            start, end, best = growing.get(index, (hit.start, hit.end, 0.0))
+            growing[index] = (min(start, hit.start), max(end, hit.end), max(best, probability))
+    yield from sorted(finish(index) for index in list(growing))
 
-    # A sliver at a window's edge is easily misheard, so it is left to the neighbour that holds more of it.
+
+def _hits(windows: Iterable[Window], thresholds: Scores, sliver: int) -> Iterator[_Hit]:
+    """A sliver of sound at a window's edge is easily misheard, so it is left to a neighbour that holds more of it."""
     heard_until, at_edge = 0, None
     for window in windows:
-        if at_edge and at_edge[1] < window.start:
-            yield from keep(*at_edge)
-        yield from sorted(finish(index) for index, (_, end, _) in list(growing.items()) if window.start - end > gap)
+        if at_edge and at_edge.start < window.start:
+            yield at_edge
+        yield _Hit({}, window.start, window.start)
         at_edge, window_end = None, window.start + len(window.samples)
         present = {int(index): float(window.scores[index]) for index in np.flatnonzero(window.scores >= thresholds)}
         if present and np.abs(window.samples).max(initial=0) >= SILENCE_PEAK:
-            start, end = (window.start + at for at in _active_span(window.samples))
-            if end == window_end and start > window_end - info.window * _SLIVER:
-                at_edge = (present, start, end)
-            elif start > window.start or end > min(heard_until, window.start + info.window * _SLIVER):
-                yield from keep(present, start, end)
+            hit = _Hit(present, *(window.start + at for at in _active_span(window.samples)))
+            if hit.end == window_end and hit.start > window_end - sliver:
+                at_edge = hit
+            elif hit.start > window.start or hit.end > min(heard_until, window.start + sliver):
+                yield hit
         heard_until = window_end
     if at_edge:
-        yield from keep(*at_edge)
-    yield from sorted(finish(index) for index in list(growing))
+        yield at_edge
 
 
 def _active_span(samples: Samples) -> tuple[int, int]:

@@ -21,11 +21,7 @@ class Outcome:
     def to_record(self) -> dict[str, Any]:
         record: dict[str, Any] = {"file": self.file}
         if found := self.prediction:
-            record |= {
-                "duration": found.duration,
-                "label": found.label,
-                "top": [asdict(rank) for rank in found.top],
-            }
+            record |= {"duration": found.duration, "label": found.label, "top": [asdict(rank) for rank in found.top]}
             record["events"] = [event_record(self.file, event) for event in found.events]
         return record | ({"error": self.error} if self.error else {})
 

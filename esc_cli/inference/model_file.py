@@ -78,12 +78,7 @@ def fold_models(run: Path) -> dict[int, Path]:
 def locate_model(model: str | Path | None) -> Path:
     """A model file; or a run's final model, else its first fold's; or the bundled model."""
     path = BUNDLED if model in (None, BUNDLED_NAME) else Path(model or "")
-    for candidate in (
-        path,
-        path / MODEL_FILE,
-        fold_folder(path, None) / MODEL_FILE,
-        *fold_models(path).values(),
-    ):
+    for candidate in (path, path / MODEL_FILE, fold_folder(path, None) / MODEL_FILE, *fold_models(path).values()):
         if candidate.is_file():
             return candidate
     if path.is_dir():

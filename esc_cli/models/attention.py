@@ -55,8 +55,4 @@ class PerPositionAttention(nn.Module):
         return (scores / PER_POSITION_TEMPERATURE).softmax(1)
 
 
-ATTENTIONS = {
-    "improved": ImprovedAttention,
-    "classic": ClassicAttention,
-    "per_position": PerPositionAttention,
-}
+ATTENTIONS = {"improved": ImprovedAttention, "classic": ClassicAttention, "per_position": PerPositionAttention}

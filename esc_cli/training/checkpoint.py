@@ -21,12 +21,7 @@ Log = list[dict[str, float]]
 
 def save_checkpoint(folder: Path, body: Body, optimizer: Optimizer | None, log: Log) -> None:
     """A finished fold needs no optimiser."""
-    state = {
-        "format": FORMAT,
-        "weights": body.state_dict(),
-        "optimizer": optimizer and optimizer.state(),
-        "log": log,
-    }
+    state = {"format": FORMAT, "weights": body.state_dict(), "optimizer": optimizer and optimizer.state(), "log": log}
     # Through memory, as torch.save reports a full disk as an obscure RuntimeError.
     torch.save(state, buffer := io.BytesIO())
     write_bytes(folder / CHECKPOINT_FILE, buffer.getbuffer())

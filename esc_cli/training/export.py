@@ -31,12 +31,7 @@ class Classifier(nn.Module):
 
     def __init__(self, frontend: Frontend, body: Body, info: ModelInfo) -> None:
         super().__init__()
-        self.frontend, self.body, self.task, self.classes = (
-            frontend,
-            body,
-            TASKS[info.task],
-            len(info.classes),
-        )
+        self.frontend, self.body, self.task, self.classes = (frontend, body, TASKS[info.task], len(info.classes))
         self.sharpness = nn.Buffer(torch.tensor(info.sharpness))
 
     def forward(self, waveform: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,11 +64,7 @@ def export_model(
     model.graph.initializer.extend(
         onnx.numpy_helper.from_array(value.numpy(), name.removeprefix("body.")) for name, value in weights.items()
     )
-    metadata = {
-        INFO_KEY: info.to_json(),
-        RECIPE_KEY: json.dumps(network),
-        HEARD_KEY: json.dumps(asdict(heard)),
-    }
+    metadata = {INFO_KEY: info.to_json(), RECIPE_KEY: json.dumps(network), HEARD_KEY: json.dumps(asdict(heard))}
     onnx.helper.set_model_props(model, metadata)
     with atomic(target) as draft:
         draft.write_bytes(model.SerializeToString())

@@ -45,13 +45,7 @@ def features_of_waves(waves: list[Samples]) -> Features:
 def load_features(plan: Plan, fallback: Path, device: torch.device, meter: Meter) -> Features:
     """`fallback` holds the cache where the data's own folder cannot be written."""
     frontend = plan.frontend
-    settings = (
-        _VERSION,
-        plan.store.fingerprint,
-        plan.sample_rate,
-        plan.bandwidth_hz,
-        plan.frontend_bandwidth_hz,
-    )
+    settings = (_VERSION, plan.store.fingerprint, plan.sample_rate, plan.bandwidth_hz, plan.frontend_bandwidth_hz)
     key = hashlib.sha256(repr((*settings, frontend.bands, frontend.frame, frontend.hop)).encode()).hexdigest()[:12]
     folder = plan.store.folder / "cache" / key
     try:

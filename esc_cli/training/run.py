@@ -29,11 +29,7 @@ _LONG_SECONDS = 2 * 3600
 
 
 def train(
-    recipe: TrainRecipe,
-    store: Store,
-    out: Path | None = None,
-    device: str = "auto",
-    meter: Meter | None = None,
+    recipe: TrainRecipe, store: Store, out: Path | None = None, device: str = "auto", meter: Meter | None = None
 ) -> Path:
     """Do whatever of the recipe the run folder still lacks, and return that folder."""
     meter = meter or Meter()
@@ -87,12 +83,11 @@ class _Forecast:
             self.since = time.perf_counter()
         elif self.steps == _WARM_UP_STEPS + _TIMED_STEPS:
             seconds = (time.perf_counter() - self.since) / (_TIMED_STEPS * size) * self.examples
-            quicker = " For minutes instead, use `--recipe quick`; `--fold 1` trains one fold." * (
-                seconds > _LONG_SECONDS
-            )
-            self.meter.say(
-                f"Estimated time: {spoken_duration(seconds)}. Ctrl-C is safe: the same command resumes.{quicker}"
-            )
+            self.meter.say(f"Estimated time: {spoken_duration(seconds)}. Ctrl-C is safe: the same command resumes.")
+            if seconds > _LONG_SECONDS:
+                self.meter.say(
+                    "For minutes a fold, use `--recipe quick` or `ptfmsan-short`; `--fold 1` trains one fold."
+                )
 
 
 def _can_calibrate(plan: Plan, run: Path) -> bool:
@@ -131,12 +126,7 @@ def _write_model(plan: Plan, run: Path, fold: int | None, body: Body, meter: Met
     network = describe_network(recipe, plan.frontend_bandwidth_hz)
     meter.start("Writing the model", None)
     export_model(
-        fold_folder(run, fold) / MODEL_FILE,
-        plan.frontend,
-        body,
-        info,
-        network,
-        Heard(marks_of(segments), inherited),
+        fold_folder(run, fold) / MODEL_FILE, plan.frontend, body, info, network, Heard(marks_of(segments), inherited)
     )
 
 

@@ -41,12 +41,7 @@ class TrainedModel:
         stored = json.loads(scorer.metadata[RECIPE_KEY])
         network = TrainRecipe.model_validate({key: stored[key] for key in NETWORK_SECTIONS} | {"from": str(path)})
         return cls(
-            path,
-            scorer.info,
-            Heard.from_metadata(scorer.metadata),
-            network,
-            stored["mel_top_hz"],
-            scorer.digest(),
+            path, scorer.info, Heard.from_metadata(scorer.metadata), network, stored["mel_top_hz"], scorer.digest()
         )
 
     def weights(self) -> dict[str, Tensor]:
