@@ -10,3 +10,4 @@ train:
   muon_rate: 0.002
   weight_decay: 0.0
   warmup: 0.2
+  reject_unfamiliar: true

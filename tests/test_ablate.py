@@ -8,6 +8,7 @@ import soundfile
 import torch
 from scipy.stats import ttest_rel
 
+import esc_cli
 from esc_cli.ablation.cells import cells_of, load_table, run_name
 from esc_cli.ablation.claims import Hits, judge, paired_test
 from esc_cli.data.store import Store
@@ -15,7 +16,7 @@ from esc_cli.inference.model_file import Heard, ModelInfo
 from esc_cli.progress import Meter
 from esc_cli.recipe.load import load_recipe
 from esc_cli.recipe.schema import TrainRecipe
-from esc_cli.training.export import export_model
+from esc_cli.training.export import Classifier, export_model
 from esc_cli.training.features import load_features
 from esc_cli.training.hardware import choose_hardware
 from esc_cli.training.loop import Trainer
@@ -74,7 +75,9 @@ def test_other_layer_kinds_export_and_agree_with_torch(data, attention, branches
     ]
     plan = make_plan(load_recipe(TrainRecipe, "ptfmsan", settings=settings), Store.open(data))
     info = ModelInfo("test", plan.store.classes, "single-label", 20_000, 8000, 6000, 2, "zeros", 1, 0, [0.5] * 3)
-    export_model(Path("model.onnx"), plan.frontend, plan.new_body(), info, {"kind": attention}, Heard([], []))
+    export_model(
+        Path("model.onnx"), Classifier(plan.frontend, plan.new_body(), info), {"kind": attention}, Heard([], [])
+    )
     assert Path("model.onnx").exists()  # it appears only if it agrees
 
 
@@ -123,10 +126,8 @@ def test_the_paired_test_is_scipys_and_verdicts_go_both_ways():
 
 
 def test_tables_1_and_3(data, run):
-    from esc_cli import Classifier
-
     classes = [cell["class"] for cell in json.loads(esc("ablate", "--table", 1, "--format", "json").stdout)["cells"]]
-    assert sorted(classes) == Classifier().info.classes
+    assert sorted(classes) == esc_cli.Classifier().info.classes
     Path("runs").mkdir()
     Path("runs/mine").symlink_to(run)
     lines = esc("ablate", "--table", 3, "--data", data).stdout.splitlines()

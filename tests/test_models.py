@@ -6,6 +6,7 @@ import torch
 
 from esc_cli.models.build import build_body, count_parameters
 from esc_cli.models.dynamic import AXES, dynamic_layer
+from esc_cli.models.familiarity import Familiarity
 from esc_cli.models.frontends import MelPower
 from esc_cli.recipe.load import load_recipe
 from esc_cli.recipe.schema import Dynamic, Frontend, TrainRecipe
@@ -76,3 +77,13 @@ def test_a_crop_of_cached_features_is_what_the_live_front_end_gives():
     cached = clip_features(frontend, samples)[10:35]
     live = frontend(torch.from_numpy(samples[3200 : 3200 + 8320])[None])[0]
     torch.testing.assert_close(cached / cached.max(), live / live.max(), rtol=1e-3, atol=1e-8)
+
+
+def test_what_is_like_no_class_goes_to_the_background():
+    torch.manual_seed(0)
+    shares = torch.eye(3).repeat(50, 1)
+    familiarity = Familiarity(3, 8)
+    familiarity.fit(shares @ torch.eye(3, 8) + 0.05 * torch.randn(150, 8), shares)
+    sure_of_the_first = torch.tensor([[5.0, 0, 0, -5]] * 2)
+    known, strange = torch.eye(8)[0], 0.4 * torch.eye(8)[0] + torch.eye(8)[7]
+    assert familiarity(sure_of_the_first, torch.stack([known, strange])).argmax(1).tolist() == [0, 3]

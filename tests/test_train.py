@@ -188,6 +188,8 @@ def test_fine_tuning_on_clips_that_the_starting_model_heard_is_called_unfair(dat
     words = ["--from", run / "final", "--data", data, "--fold", 1, "--set", "train.epochs=1"]
     esc("train", "--recipe", "finetune", *words, "--out", "tuned")
     assert "not a fair one" in esc("evaluate", "tuned").stdout
+    assert load_classifier(Path("tuned/fold1/model.onnx")).familiarity.directions.norm(dim=1) == pytest.approx(1)
+    esc("export", "tuned", "--out", "tuned.onnx")
 
 
 def test_bats_train_at_their_own_rate_and_fine_tuning_refuses_them():

@@ -107,6 +107,7 @@ class Train(Section):
     background_share: Annotated[Number, Field(gt=0, lt=1)] = 0.1
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     final_model: bool = True
+    reject_unfamiliar: bool = False
     labelled_share: Annotated[Number, Field(gt=0, le=1)] = 0.9
 
 

@@ -17,6 +17,7 @@ from esc_cli.files import atomic
 from esc_cli.inference.model_file import HEARD_KEY, INFO_KEY, RECIPE_KEY, Heard, ModelInfo
 from esc_cli.inference.scorer import EMBEDDING, INPUT, PROBABILITIES, Scorer
 from esc_cli.models.body import Body
+from esc_cli.models.familiarity import Familiarity
 from esc_cli.models.frontends import Frontend
 from esc_cli.tasks import TASKS
 
@@ -29,14 +30,18 @@ _graphs: dict[str, bytes] = {}  # tracing takes seconds, and every fold of a run
 class Classifier(nn.Module):
     """Waveform [clips, samples] to calibrated probabilities and an embedding."""
 
-    def __init__(self, frontend: Frontend, body: Body, info: ModelInfo) -> None:
+    def __init__(self, frontend: Frontend, body: Body, info: ModelInfo, familiarity: Familiarity | None = None) -> None:
         super().__init__()
         self.frontend, self.body, self.task, self.classes = (frontend, body, TASKS[info.task], len(info.classes))
+        self.info, self.familiarity = info, familiarity
         self.sharpness = nn.Buffer(torch.tensor(info.sharpness))
 
     def forward(self, waveform: Tensor) -> tuple[Tensor, Tensor]:
         embedding = self.body.embed(self.frontend(waveform))
-        return self.task.activate(self.body.classifier(embedding) * self.sharpness)[:, : self.classes], embedding
+        logits = self.body.classifier(embedding)
+        if self.familiarity:
+            logits = self.familiarity(logits, embedding)
+        return self.task.activate(logits * self.sharpness)[:, : self.classes], embedding
 
 
 class _WeightsAsInputs(nn.Module):
@@ -51,13 +56,11 @@ class _WeightsAsInputs(nn.Module):
         return outputs
 
 
-def export_model(
-    target: Path, frontend: Frontend, body: Body, info: ModelInfo, network: dict[str, object], heard: Heard
-) -> None:
+def export_model(target: Path, classifier: Classifier, network: dict[str, object], heard: Heard) -> None:
     """`network` is what rebuilds the body. The file appears only once it agrees with torch."""
-    classifier = Classifier(frontend, body, info).eval()
+    info = classifier.eval().info
     weights = {name: value.contiguous() for name, value in classifier.state_dict().items() if value.is_floating_point()}
-    key = json.dumps([network, info.task, len(info.classes), body.classifier.out_features])
+    key = json.dumps([network, info.task, len(info.classes), classifier.body.classifier.out_features, list(weights)])
     if key not in _graphs:
         _graphs[key] = _trace(classifier, weights, info.window)
     model = onnx.load_model_from_string(_graphs[key])

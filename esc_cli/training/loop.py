@@ -10,12 +10,15 @@ import torch
 
 from esc_cli.errors import EscError
 from esc_cli.models.body import Body
+from esc_cli.models.familiarity import Familiarity
 from esc_cli.training.batches import Batches
 from esc_cli.training.checkpoint import restore_checkpoint, save_checkpoint
 from esc_cli.training.features import Features
 from esc_cli.training.hardware import Hardware
 from esc_cli.training.optimizers import Optimizer, rate_factor
 from esc_cli.training.plan import Plan
+
+_FAMILIARITY_BATCHES = 8
 
 
 class Trainer:
@@ -32,7 +35,7 @@ class Trainer:
         self.optimizer = Optimizer(self.body, plan.recipe.train)
         self.log = restore_checkpoint(folder, self.body, self.optimizer)
 
-    def run(self, on_step: Callable[[int, str], None]) -> Body:
+    def run(self, on_step: Callable[[int, str], None]) -> None:
         """`on_step` hears how many examples each step took, and how training stands."""
         config = self.plan.recipe.train
         self.body.train()
@@ -57,7 +60,19 @@ class Trainer:
                 }
             )
             save_checkpoint(self.folder, self.body, self.optimizer if epoch < config.epochs else None, self.log)
-        return self.body.cpu().eval()
+
+    def fit_familiarity(self) -> Familiarity:
+        """From augmented examples, so that a class heard through noise or echo is still familiar."""
+        self._seed(epoch=self.plan.recipe.train.epochs + 1)
+        classes, embeddings, shares = len(self.plan.store.classes), [], []
+        for _ in range(max(_FAMILIARITY_BATCHES, classes // 3)):
+            features, batch_shares = self.batches.draw(64)
+            with torch.no_grad(), self.hardware.autocast():
+                embeddings.append(self.body.eval().embed(features).float().cpu())
+            shares.append(batch_shares.cpu())
+        familiarity = Familiarity(classes, embeddings[0].shape[1])
+        familiarity.fit(torch.cat(embeddings), torch.cat(shares))
+        return familiarity
 
     def step(self, size: int, progress: float) -> torch.Tensor:
         """Learn from one batch, and return its loss."""

@@ -38,6 +38,12 @@ class Plan:
     def has_background(self) -> bool:
         return self.store.has_background or self.recipe.augment.steady_negatives
 
+    @property
+    def rejects_unfamiliar(self) -> bool:
+        """Recordings of real background teach the same thing better."""
+        is_possible = self.recipe.augment.steady_negatives and not self.store.is_multi_label
+        return self.recipe.train.reject_unfamiliar and is_possible and not self.store.has_background
+
     @cached_property
     def frontend(self) -> Frontend:
         return build_frontend(self.recipe.frontend, self.sample_rate, self.frontend_bandwidth_hz)

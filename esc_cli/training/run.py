@@ -12,11 +12,10 @@ from esc_cli.evaluation.scoring import score_folds
 from esc_cli.files import exclusive
 from esc_cli.inference.model_file import MODEL_FILE, Heard, ModelInfo, fold_folder, fold_models
 from esc_cli.inference.scorer import Scorer
-from esc_cli.models.body import Body
 from esc_cli.models.build import count_parameters
 from esc_cli.progress import Meter, spoken_duration
 from esc_cli.recipe.schema import TrainRecipe
-from esc_cli.training.export import export_model
+from esc_cli.training.export import Classifier, export_model
 from esc_cli.training.features import load_features
 from esc_cli.training.hardware import Hardware, choose_hardware
 from esc_cli.training.loop import Trainer
@@ -62,8 +61,8 @@ def _train_folds(plan: Plan, run: Path, folds: list[int | None], hardware: Hardw
                 meter.say(f"{title}: resuming after epoch {done}.")
             forecast.examples -= done * sum(trainer.sizes)
             meter.start(title, (epochs - done) * sum(trainer.sizes))
-            body = trainer.run(forecast.on_step)
-            _write_model(plan, run, fold, body, meter)
+            trainer.run(forecast.on_step)
+            _write_model(trainer, run, meter)
             seconds = sum(epoch["seconds"] for epoch in trainer.log)
             meter.say(f"{title}: loss {trainer.log[-1]['loss']:.3f} after {spoken_duration(seconds)} of training.")
 
@@ -103,7 +102,8 @@ def _is_finished(plan: Plan, run: Path, fold: int | None) -> bool:
     return Scorer(model, threads=1).info.calibrated or not will_calibrate
 
 
-def _write_model(plan: Plan, run: Path, fold: int | None, body: Body, meter: Meter) -> None:
+def _write_model(trainer: Trainer, run: Path, meter: Meter) -> None:
+    plan, fold = trainer.plan, trainer.fold
     recipe, store, segments = plan.recipe, plan.store, plan.training_segments(fold)
     info = ModelInfo(
         name=f"{recipe.name}, trained on {store.name}" + ("" if fold is None else f" without fold {fold}"),
@@ -114,7 +114,7 @@ def _write_model(plan: Plan, run: Path, fold: int | None, body: Body, meter: Met
         window=recipe.audio.window,
         windows=recipe.audio.windows,
         fill=recipe.audio.fill,
-        parameters=count_parameters(body),
+        parameters=count_parameters(trainer.body),
         shortest_seconds=min(_SHORTEST_SECONDS, min(s.length for s in segments if s.labels) / store.sample_rate / 2),
         thresholds=[default_threshold(plan.task, len(store.classes))] * len(store.classes),
     )
@@ -125,9 +125,9 @@ def _write_model(plan: Plan, run: Path, fold: int | None, body: Body, meter: Met
     inherited = start.heard.marks if start else []
     network = describe_network(recipe, plan.frontend_bandwidth_hz)
     meter.start("Writing the model", None)
-    export_model(
-        fold_folder(run, fold) / MODEL_FILE, plan.frontend, body, info, network, Heard(marks_of(segments), inherited)
-    )
+    familiarity = trainer.fit_familiarity() if plan.rejects_unfamiliar else None
+    classifier = Classifier(plan.frontend, trainer.body.cpu(), info, familiarity)
+    export_model(fold_folder(run, fold) / MODEL_FILE, classifier, network, Heard(marks_of(segments), inherited))
 
 
 def _start_digest(plan: Plan) -> str | None:

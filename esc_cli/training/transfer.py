@@ -14,6 +14,7 @@ from esc_cli.inference.model_file import RECIPE_KEY, Heard, ModelInfo
 from esc_cli.inference.scorer import Scorer
 from esc_cli.models.body import Body
 from esc_cli.models.build import build_body
+from esc_cli.models.familiarity import Familiarity
 from esc_cli.models.frontends import build_frontend
 from esc_cli.recipe.schema import NETWORK_SECTIONS, TrainRecipe
 from esc_cli.training.export import Classifier
@@ -63,7 +64,12 @@ class TrainedModel:
 
 def load_classifier(path: Path) -> Classifier:
     model = TrainedModel.read(path)
-    body = build_body(model.network, model.info.sample_rate, len(model.weights()["classifier.bias"]))
+    weights = model.weights()
+    body = build_body(model.network, model.info.sample_rate, len(weights["classifier.bias"]))
     model.pass_on(body, keep_classifier=True)
+    familiarity = None
+    if "familiarity.limit" in weights:
+        familiarity = Familiarity(*weights["familiarity.directions"].shape)
+        familiarity.load_state_dict({name: weights[f"familiarity.{name}"] for name in familiarity.state_dict()})
     frontend = build_frontend(model.network.frontend, model.info.sample_rate, model.mel_top_hz)
-    return Classifier(frontend, body, model.info).eval()
+    return Classifier(frontend, body, model.info, familiarity).eval()
