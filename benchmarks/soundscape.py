@@ -1,6 +1,6 @@
 """Event precision and recall on held-out clips laid over real background, and false events on background alone.
 
-Usage: python -m benchmarks.soundscape BUNDLED_RUN FOLD BACKGROUND_FILE [CLASS_IN_THE_BACKGROUND...]
+Usage: python -m benchmarks.soundscape BUNDLED_RUN FOLD NAME 'BACKGROUND_GLOB' [CLASS_IN_THE_BACKGROUND...]
 
 The fold's own model listens, with the final model's sharpness and thresholds. An event is right if it has a
 placed clip's label and overlaps that clip. Classes that the background really holds are neither placed nor scored.
@@ -8,6 +8,7 @@ placed clip's label and overlaps that clip. Classes that the background really h
 
 import sys
 from dataclasses import replace
+from glob import glob
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -43,13 +44,18 @@ def loudest_half_second(samples: np.ndarray) -> float:
     return float(np.sqrt((energy[RATE // 2 :] - energy[: -RATE // 2]).max() / (RATE // 2)))
 
 
-def main(run: Path, fold: int, background_file: Path, present: list[str]) -> None:
+def at_one_level(file: str) -> np.ndarray:
+    with Recording(Path(file)) as recording:
+        samples = join(resample(recording.blocks(), recording.rate, RATE))
+    return 0.01 * samples / samples.std()
+
+
+def main(run: Path, fold: int, name: str, pattern: str, present: list[str]) -> None:
     store, random = training_data(run), np.random.default_rng(0)
-    with Recording(background_file) as recording:
-        background = join(resample(recording.blocks(), recording.rate, RATE))
+    background = join(map(at_one_level, sorted(glob(pattern))))  # noqa: PTH207
     with TemporaryDirectory() as folder:
         model = calibrated_fold_model(run, fold, Path(folder, "model.onnx"))
-        classifier = Classifier(model, Options(classes=[name for name in store.classes if name not in present]))
+        classifier = Classifier(model, Options(classes=[label for label in store.classes if label not in present]))
     held_out = [s for s in store.segments if s.fold == fold and s.labels and s.labels[0] not in present]
     clips = [(held_out[i].labels[0], store.samples(held_out[i], RATE)) for i in random.permutation(len(held_out))]
     starts = [round((slot * SLOT_SECONDS + random.uniform(0, 4)) * RATE) for slot in range(len(clips))]
@@ -78,10 +84,8 @@ def main(run: Path, fold: int, background_file: Path, present: list[str]) -> Non
         dict.fromkeys(rows[0], "")
         | {"scene": "background alone", "hours": hours, "events": false, "false_per_hour": false / hours}
     )
-    record("soundscape", rows)
+    record("soundscape", [{"background": name, **row} for row in rows], keys=2)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]), sys.argv[4:]) if len(sys.argv) > 3 else sys.exit(
-        __doc__
-    )
+    main(Path(sys.argv[1]), int(sys.argv[2]), *sys.argv[3:5], sys.argv[5:]) if len(sys.argv) > 4 else sys.exit(__doc__)
