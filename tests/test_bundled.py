@@ -79,10 +79,11 @@ def test_silence_hiss_and_hum_get_no_label(rate):
 def test_a_short_sound_in_a_long_quiet_is_found(clip):
     label, samples, rate = clip
     quiet = sounds.hiss(300, rate=rate, level=0.001)
-    quiet[200 * rate : 202 * rate] += samples[: 2 * rate]
+    part = samples[2 * rate : 4 * rate] if label == "dog" else samples[: 4 * rate]  # the dog barks from 2 s on
+    quiet[200 * rate :][: len(part)] += part
     found = Classifier().classify(quiet, rate)
     assert (found.label, len(found.events)) == (label, 1)
-    assert 199.9 < found.events[0].start < found.events[0].end < 202.1
+    assert 199.9 < found.events[0].start < found.events[0].end < 200.1 + len(part) / rate
 
 
 @needs_ffmpeg
