@@ -19,7 +19,7 @@ def main() -> None:
     fold = table[table.fold == 1].set_index("recipe")
     if "bundled (after best)" in fold.index:
         fold.loc["bundled (after best)", "minutes"] += fold.minutes["best"]
-    with figure(7, 4.2) as drawn:
+    with figure(8.5, 4.2) as drawn:
         axes = drawn.subplots()
         for index, (name, row) in enumerate(fold.iterrows()):
             low, high = wilson_interval(row.accuracy, CLIPS_A_FOLD)
@@ -28,7 +28,7 @@ def main() -> None:
             axes.errorbar(row.minutes, 100 * row.accuracy, errors, capsize=3, label=name, **style)
         axes.set(xlabel="training time, core-minutes", ylabel="accuracy, % (95% interval)", xlim=(0, None))
         axes.set_title("ESC-50 fold 1, 16 kHz Opus copy, last epoch", loc="left")
-        axes.legend(frameon=False, loc="lower right")
+        drawn.legend(frameon=False, loc="outside right upper")
         axes.grid(alpha=0.25)
         (RESULTS.parents[1] / "docs/accuracy.png").write_bytes(png(drawn))
 
