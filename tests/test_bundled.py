@@ -76,7 +76,8 @@ def test_silence_hiss_and_hum_get_no_label(rate):
     assert [(record["label"], record["events"]) for record in predictions("nothing")] == [(None, [])] * len(signals)
 
 
-def test_a_short_sound_in_a_long_quiet_is_found(clip):
+@pytest.mark.parametrize("clip", ["dog", "rooster"], indirect=True)
+def test_a_short_real_sound_in_a_long_quiet_is_found(clip):
     label, samples, rate = clip
     quiet = sounds.hiss(300, rate=rate, level=0.001)
     part = samples[2 * rate : 4 * rate] if label == "dog" else samples[: 4 * rate]  # the dog barks from 2 s on
