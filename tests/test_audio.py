@@ -143,3 +143,10 @@ def test_clicks_do_not_break_up_a_steady_sound():
     rain[30_000:30_400] *= 6
     windows = [Window(60_000 * index, rain, np.array([0.9])) for index in range(4)]
     assert [(e.start, e.end) for e in find_events(windows, info, np.array([0.5]), 0)] == [(0, 16.25)]
+
+
+def test_a_tag_in_latin_1_is_no_obstacle():
+    wav = sounds.save(Path("x.wav"), sounds.make("beep")).read_bytes()
+    tag = b"LIST\x12\0\0\0INFOINAM\x06\0\0\0for\xeat\0"
+    Path("x.wav").write_bytes(b"RIFF" + (len(wav) - 8 + len(tag)).to_bytes(4, "little") + wav[8:36] + tag + wav[36:])
+    assert len(decode("x.wav")[0]) == sounds.RATE

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import av
 import numpy as np
@@ -28,6 +28,8 @@ _FILE_OPTIONS = {
     "max_size": str(2**15),  # WAV's default packets are so small that their overhead dominates
     "max_probe_packets": "1",  # FFmpeg would search all of a short WAV for another codec in disguise
 }
+# Before version 19, which needs Python 3.12, PyAV fails on a tag that is not UTF-8 unless told otherwise.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _PIPE_OPTIONS = {"format_whitelist": _CONTAINERS, "ignore_length": "1", "analyzeduration": "100000"}
 
 
@@ -123,7 +125,7 @@ def _open(path: Path) -> av.container.InputContainer:
     try:
         if path != STDIN and riff.has_stale_header(path):
             options = options | {"ignore_length": "1"}
-        return av.open(address, "r", container_options=options, metadata_errors="ignore")
+        return av.open(address, mode="r", container_options=options, **_LENIENT_TAGS)
     except FileNotFoundError:
         raise AudioError("does not exist; check the path") from None
     except (PermissionError, IsADirectoryError) as error:
