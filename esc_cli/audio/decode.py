@@ -125,7 +125,8 @@ def _open(path: Path) -> av.container.InputContainer:
     try:
         if path != STDIN and riff.has_stale_header(path):
             options = options | {"ignore_length": "1"}
-        return av.open(address, mode="r", container_options=options, **_LENIENT_TAGS)
+        opened: av.container.InputContainer = av.open(address, "r", container_options=options, **_LENIENT_TAGS)
+        return opened
     except FileNotFoundError:
         raise AudioError("does not exist; check the path") from None
     except (PermissionError, IsADirectoryError) as error:
