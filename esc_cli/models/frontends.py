@@ -64,7 +64,8 @@ def _mel_filters(bins: int, bands: int, sample_rate: int, bandwidth_hz: int) -> 
         raise EscError(
             f"torchaudio does not load beside torch {torch.__version__} ({error}). Install both from one index:\n"
             "  pip install --force-reinstall torch torchaudio\n"
-            "or, for a CPU-only build, add --index-url https://download.pytorch.org/whl/cpu"
+            "or, for a CPU-only build, add --index-url https://download.pytorch.org/whl/cpu\n"
+            "To stay on torch 2.11: pip install torchaudio==2.11.0"
         ) from None
     with warnings.catch_warnings(action="ignore"):  # a band narrower than one bin stays empty, harmlessly
         filters: Tensor = melscale_fbanks(bins, _LOWEST_BAND * sample_rate, bandwidth_hz, bands, sample_rate)
