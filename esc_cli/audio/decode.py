@@ -44,7 +44,7 @@ class Recording(Source):
         except AudioError:
             self._container.close()
             raise
-        super().__init__(self._stream.rate, channel)
+        super().__init__(self._stream.codec_context.rate, channel)
 
     def __enter__(self) -> Self:
         return self
@@ -109,7 +109,10 @@ class Recording(Source):
         if kind == "wav":
             return riff.is_cut(self.path)
         # An MP3's duration is either its header's word, or a guess that fits the file's size.
-        claims_more = kind == "mp3" and declared * (self._stream.bit_rate or 0) / 8 > 1.02 * self.path.stat().st_size
+        claims_more = (
+            kind == "mp3"
+            and declared * (self._stream.codec_context.bit_rate or 0) / 8 > 1.02 * self.path.stat().st_size
+        )
         return (
             kind in ("flac", "aiff") or "mp4" in kind or claims_more
         ) and self.frames_read / self.rate < declared - 0.25
@@ -141,10 +144,11 @@ def _usable_stream(container: av.container.InputContainer) -> av.AudioStream:
     if not container.streams.audio:
         raise AudioError("has no sound track")
     stream = container.streams.audio[0]
-    if stream.codec_context is None or not stream.rate or not stream.channels:
+    codec = stream.codec_context
+    if codec is None or not codec.rate or not codec.channels:
         raise AudioError("is not sound in any known format, or its header is damaged")
-    if not MIN_RATE_HZ <= stream.rate <= MAX_RATE_HZ:
-        raise AudioError(f"has a rate of {stream.rate:,} Hz; esc reads {MIN_RATE_HZ} to {MAX_RATE_HZ:,} Hz")
-    if stream.channels > MAX_CHANNELS:
-        raise AudioError(f"has {stream.channels} channels; esc reads up to {MAX_CHANNELS}")
+    if not MIN_RATE_HZ <= codec.rate <= MAX_RATE_HZ:
+        raise AudioError(f"has a rate of {codec.rate:,} Hz; esc reads {MIN_RATE_HZ} to {MAX_RATE_HZ:,} Hz")
+    if codec.channels > MAX_CHANNELS:
+        raise AudioError(f"has {codec.channels} channels; esc reads up to {MAX_CHANNELS}")
     return stream
