@@ -1,6 +1,7 @@
 """Any sound or video file as a stream of mono blocks."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -31,6 +32,9 @@ _FILE_OPTIONS = {
 # Before version 19, which needs Python 3.12, PyAV fails on a tag that is not UTF-8 unless told otherwise.
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _PIPE_OPTIONS = {"format_whitelist": _CONTAINERS, "ignore_length": "1", "analyzeduration": "100000"}
+
+# Some options are for WAV alone, and the format is not known until the file is open.
+warnings.filterwarnings("ignore", "The demuxer did not use these options", module=__name__)
 
 
 class Recording(Source):
