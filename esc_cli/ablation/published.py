@@ -7,11 +7,10 @@ from pathlib import Path
 from esc_cli.ablation.formats import Sheet
 from esc_cli.data.store import DATA_FOLDER, Store, find_store
 from esc_cli.evaluation.metrics import measure
-from esc_cli.evaluation.run_folder import RUNS_FOLDER, read_run, was_trained_on
+from esc_cli.evaluation.run_folder import RUNS_FOLDER, is_run_on, list_runs
 from esc_cli.evaluation.scoring import score_folds
 from esc_cli.inference.model_file import fold_models
 from esc_cli.progress import Meter
-from esc_cli.recipe.save import RECIPE_FILE
 
 _CLASSES = {
     "Animals": "dog rooster pig cow frog cat hen insects sheep crow",
@@ -70,8 +69,8 @@ def comparison_sheet(data: Path | None, meter: Meter) -> Sheet:
 
 
 def _measured(store: Store, meter: Meter) -> Iterator[_Row]:
-    for run in sorted(path.parent for path in RUNS_FOLDER.glob(f"*/{RECIPE_FILE}")):
-        if fold_models(run) and was_trained_on(read_run(run), store):
+    for run in list_runs():
+        if fold_models(run) and is_run_on(run, store):
             scored = score_folds(run, store, meter)
             found = measure(scored)
             basis = f"measured on {store.name} up to {scored.info.bandwidth_hz:,} Hz, {len(found.folds)} fold(s)"

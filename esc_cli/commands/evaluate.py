@@ -25,7 +25,9 @@ def evaluate(run: Path | None, data: Path | None, form: str, recipe: str | None)
       esc evaluate runs/owls-finetune --data data/next_season --format json
     """
     if run is None and recipe is None:
-        runs = ", ".join(str(path.parent) for path in sorted(Path("runs").glob("*/recipe.yaml")))
+        from esc_cli.evaluation.run_folder import list_runs
+
+        runs = ", ".join(map(str, list_runs()))
         raise click.UsageError(f"Say which run to evaluate. There are: {runs or 'none yet; see esc train'}.")
 
     import json

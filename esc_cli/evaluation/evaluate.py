@@ -10,7 +10,7 @@ from esc_cli.data.store import Store, find_store
 from esc_cli.errors import UsageError
 from esc_cli.evaluation.calibration import fit_sharpness, votes_at
 from esc_cli.evaluation.metrics import Metrics, confusion_counts, measure, reliability_bins
-from esc_cli.evaluation.run_folder import RUNS_FOLDER, read_run, training_data, was_trained_on
+from esc_cli.evaluation.run_folder import RUNS_FOLDER, is_run_on, training_data
 from esc_cli.evaluation.scoring import Scored, score_folds, score_new_data
 from esc_cli.files import write_bytes, write_text
 from esc_cli.inference.model_file import BUNDLED_NAME, locate_model
@@ -84,7 +84,7 @@ def evaluate(recipe: EvaluateRecipe, meter: Meter | None = None) -> Evaluation:
     if recipe.data is None and not is_run and (run.is_file() or str(run) == BUNDLED_NAME):
         raise UsageError(f"{run} is a single model, so say with --data what to score it on.")
     store = training_data(run) if recipe.data is None else find_store(recipe.data)
-    if is_own := is_run and was_trained_on(read_run(run), store):
+    if is_own := is_run_on(run, store):
         scored, folder = score_folds(run, store, meter), run
     else:
         scored = score_new_data(locate_model(str(run)), store, meter)

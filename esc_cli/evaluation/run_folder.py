@@ -13,6 +13,10 @@ RUNS_FOLDER = Path("runs")
 LOG_FILE = "log.csv"
 
 
+def list_runs() -> list[Path]:
+    return sorted(path.parent for path in RUNS_FOLDER.glob(f"*/{RECIPE_FILE}"))
+
+
 def read_run(run: Path) -> TrainRecipe:
     if not (run / RECIPE_FILE).is_file():
         raise UsageError(f"{run} is not a run: it has no {RECIPE_FILE}. `esc train` makes runs, under {RUNS_FOLDER}/.")
@@ -44,6 +48,11 @@ def claim_run(run: Path, recipe: TrainRecipe, store: Store, hardware: str, start
 
 def was_trained_on(recipe: TrainRecipe, store: Store) -> bool:
     return recipe.provenance.get("data_fingerprint") == store.fingerprint
+
+
+def is_run_on(run: Path, store: Store) -> bool:
+    """Whether the path is a run, and these are its own folds."""
+    return (run / RECIPE_FILE).is_file() and was_trained_on(read_run(run), store)
 
 
 def training_data(run: Path) -> Store:

@@ -13,7 +13,7 @@ import onnx
 from esc_cli.data.store import Segment, Store, find_store
 from esc_cli.errors import UsageError
 from esc_cli.evaluation.metrics import measure
-from esc_cli.evaluation.run_folder import read_run, training_data, was_trained_on
+from esc_cli.evaluation.run_folder import is_run_on, training_data
 from esc_cli.evaluation.scoring import score_new_data
 from esc_cli.files import atomic
 from esc_cli.inference.model_file import INFO_KEY, RECIPE_KEY, fold_models, locate_model
@@ -58,7 +58,7 @@ def export_int8(run: str, out: Path, data: Path | None, meter: Meter) -> Compari
     store = training_data(Path(run)) if is_run and data is None else find_store(data)
     with atomic(out) as draft, TemporaryDirectory() as scratch:
         meter.start("Quantising", None)
-        folds = fold_models(Path(run)) if is_run and was_trained_on(read_run(Path(run)), store) else {}
+        folds = fold_models(Path(run)) if is_run_on(Path(run), store) else {}
         own_fold = next((fold for fold, path in folds.items() if path == source), None)
         _quantise(source, draft, store, [segment for segment in store.segments if segment.fold != own_fold])
         _refuse_to_overwrite(out, draft)

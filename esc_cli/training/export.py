@@ -32,8 +32,7 @@ class Classifier(nn.Module):
 
     def __init__(self, frontend: Frontend, body: Body, info: ModelInfo, familiarity: Familiarity | None = None) -> None:
         super().__init__()
-        self.frontend, self.body, self.task, self.classes = (frontend, body, TASKS[info.task], len(info.classes))
-        self.info, self.familiarity = info, familiarity
+        self.frontend, self.body, self.info, self.familiarity = frontend, body, info, familiarity
         self.sharpness = nn.Buffer(torch.tensor(info.sharpness))
 
     def forward(self, waveform: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,7 +40,7 @@ class Classifier(nn.Module):
         logits = self.body.classifier(embedding)
         if self.familiarity:
             logits = self.familiarity(logits, embedding)
-        return self.task.activate(logits * self.sharpness)[:, : self.classes], embedding
+        return TASKS[self.info.task].activate(logits * self.sharpness)[:, : len(self.info.classes)], embedding
 
 
 class _WeightsAsInputs(nn.Module):
