@@ -7,12 +7,14 @@ clip and convolves once. `tests/literal.py` holds the equations as written; outp
 Maps are [clips, channels, bands, frames].
 """
 
+from functools import reduce
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from esc_cli.models.attention import ATTENTIONS
-from esc_cli.models.per_clip import convolve_per_clip
+from esc_cli.models.per_clip import convolve_per_clip, grown
 from esc_cli.recipe.schema import Dynamic
 
 BANDS, FRAMES = 2, 3
@@ -56,7 +58,7 @@ class DynamicConv(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         alpha, branches = self.alpha(), len(self.axes)
-        profiles = [maps.mean(BANDS + FRAMES - axis) for axis in self.axes]  # Eq. 1, 7
+        profiles = [_profile(maps, axis) for axis in self.axes]
         weights = [
             attention(profiles[index % branches]) * alpha[index % branches]
             for index, attention in enumerate(self.attentions)
@@ -65,26 +67,49 @@ class DynamicConv(nn.Module):
         points = None
         if self.points is not None:
             points = (self.points.unflatten(0, (branches, -1)) * alpha[:branches, None, None]).sum(0)
+        shortcut = None if self.shortcut is None else self.shortcut * alpha[2]
         if self.folds:
-            kernels = [_blend(torch.cat(w, 1), basis) for w, basis in zip(by_scale, self.bases, strict=True)]
-            if points is not None:
-                kernels.insert(0, points.to(kernels[0].dtype)[None, :, None, None].expand(len(maps), -1, -1, -1, -1))
-            out = convolve_per_clip(maps, kernels)
-        else:
-            scales = [self._per_position(maps, w, basis) for w, basis in zip(by_scale, self.bases, strict=True)]
-            out = torch.cat(scales if points is None else [_pointwise(maps, points), *scales], 1)
-        return out if self.shortcut is None else out + _pointwise(maps, self.shortcut * alpha[2])
+            return convolve_per_clip(maps, self._kernels(by_scale, points, shortcut))
+        scales = [self._per_position(maps, w, basis) for w, basis in zip(by_scale, self.bases, strict=True)]
+        out = torch.cat(scales if points is None else [_pointwise(maps, points), *scales], 1)
+        return out if shortcut is None else out + _pointwise(maps, shortcut)
+
+    def _kernels(self, by_scale: list[list[Tensor]], points: Tensor | None, shortcut: Tensor | None) -> list[Tensor]:
+        """For each scale, [clips, width, size, size, inputs]. The 1×1 branch joins them as their centre tap."""
+        shares = () if shortcut is None else shortcut.chunk(len(self.bases) + (points is not None))
+        kernels = []
+        for scale, (weights, basis) in enumerate(zip(by_scale, self.bases, strict=True), -len(self.bases)):
+            if shares:
+                weights = [*weights, torch.ones_like(weights[0][:, :1])]
+                basis = torch.cat([basis, grown(shares[scale][:, None, None], basis.shape[1])])
+            kernels.append(_blend(torch.cat(weights, 1), basis))
+        if points is not None:
+            point = (points + shares[0] if shares else points).to(kernels[0].dtype)
+            kernels.insert(0, point[None, :, None, None].expand(len(kernels[0]), -1, -1, -1, -1))
+        return kernels
 
     def _per_position(self, maps: Tensor, weights: list[Tensor], basis: Tensor) -> Tensor:
         """Weights that vary along an axis cannot fold into a kernel, so this sums maps."""
-        every = functional.conv2d(maps, basis.permute(0, 3, 1, 2), padding=basis.shape[1] // 2)
-        grids = [
-            weight.unsqueeze(BANDS + FRAMES - axis).expand(-1, -1, *maps.shape[2:])
-            for weight, axis in zip(weights, self.axes, strict=True)
+        every = functional.conv2d(maps, basis.permute(0, 3, 1, 2), padding=basis.shape[1] // 2).permute(0, 2, 3, 1)
+        kernels = weights[0].shape[1]
+        width = len(basis) // len(weights) // kernels
+        # Repeating the small weights, and summing by a matrix, keeps every pass over the maps in long runs.
+        branches = [
+            branch * weight.mT.repeat_interleave(width, 2).unsqueeze(_other(axis) - 1).to(every.dtype)
+            for branch, weight, axis in zip(every.chunk(len(weights), 3), weights, self.axes, strict=True)
         ]
-        grid = torch.cat(grids, 1).permute(0, 2, 3, 1)[..., None].to(every.dtype)
-        by_kernel: Tensor = every.permute(0, 2, 3, 1).unflatten(3, (grid.shape[3], -1))
-        return (by_kernel * grid).sum(3).permute(0, 3, 1, 2)
+        summing = torch.eye(width, dtype=every.dtype, device=every.device).repeat(kernels, 1)
+        return (reduce(torch.add, branches) @ summing).permute(0, 3, 1, 2)
+
+
+def _profile(maps: Tensor, axis: int) -> Tensor:
+    """Eq. 1 and 7: [clips, channels, positions]. Flattening keeps its gradient, like the maps', channels last."""
+    total = maps.permute(0, 2, 3, 1).sum(_other(axis) - 1)
+    return (total.flatten(1) / maps.shape[_other(axis)]).view_as(total).mT
+
+
+def _other(axis: int) -> int:
+    return BANDS + FRAMES - axis
 
 
 def _blend(weights: Tensor, basis: Tensor) -> Tensor:

@@ -31,5 +31,10 @@ def _convolve(maps: Tensor, kernel: Tensor, groups: int = 1) -> Tensor:
 
 
 def _joined(small: Tensor, large: Tensor) -> Tensor:
-    margin = (large.shape[2] - small.shape[2]) // 2
-    return torch.cat([functional.pad(small, (0, 0, margin, margin, margin, margin)), large], 1)
+    return torch.cat([grown(small, large.shape[2]), large], 1)
+
+
+def grown(kernel: Tensor, size: int) -> Tensor:
+    """[..., smaller, smaller, inputs] to the same kernel as [..., size, size, inputs]."""
+    margin = (size - kernel.shape[-2]) // 2
+    return functional.pad(kernel, (0, 0, margin, margin, margin, margin))

@@ -35,7 +35,7 @@ class Optimizer:
             views = [view for _, view in self._muon]
             self._parts.append((torch.optim.Muon(views, config.muon_rate, weight_decay=decay), config.muon_rate))
         if config.optimizer == "sgd":
-            self._parts.append((torch.optim.SGD(rest, rate, 0.9, weight_decay=decay, nesterov=True), rate))
+            self._parts.append((torch.optim.SGD(rest, rate, 0.9, weight_decay=decay, nesterov=True, fused=True), rate))
         else:
             groups = [
                 {"params": [weight for weight in rest if weight.ndim > 1], "weight_decay": decay},
