@@ -5,7 +5,10 @@ Only tensors' own methods are used, so that importing this does not import torch
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +19,49 @@ if TYPE_CHECKING:
 Scores = NDArray[np.float32]  # [..., classes]
 Truth = NDArray[np.bool_]  # [clips, classes]; a row with nothing set is background
 
+HEAD_MARK = ":"  # as in "verb:take"
+
 _TINY = 1e-7
 
 
-class SingleLabel:
+class Task(ABC):
+    name: ClassVar[str]
+
+    def __init__(self, classes: Sequence[str] = ()) -> None:
+        self.heads = {"": slice(None)}  # each question that a clip answers, and its classes
+
+    def outputs(self, classes: int, background: bool) -> int:
+        return classes
+
+    @abstractmethod
+    def loss(self, logits: Tensor, shares: Tensor) -> Tensor:
+        """`shares` is [clips, classes]: how much of each class a mixture holds."""
+
+    @abstractmethod
+    def activate(self, logits: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def sharpen(self, probabilities: Scores, sharpness: float) -> Scores:
+        """What `activate` would have given for logits multiplied by `sharpness`."""
+
+    @abstractmethod
+    def log_loss(self, probabilities: Scores, truth: Truth) -> float: ...
+
+    def chosen(self, probabilities: Scores) -> Truth:
+        """Each head's most probable class."""
+        parts = (probabilities[:, head] for head in self.heads.values())
+        return np.concatenate([np.arange(part.shape[1]) == part.argmax(1)[:, None] for part in parts], 1)
+
+    def in_top(self, count: int, probabilities: Scores, truth: Truth) -> NDArray[np.bool_]:
+        """[clips, heads]: whether a true class is among the head's `count` most probable."""
+        hits = [
+            np.take_along_axis(truth[:, head], np.argsort(-probabilities[:, head], 1, kind="stable")[:, :count], 1)
+            for head in self.heads.values()
+        ]
+        return np.stack([hit.any(1) for hit in hits], 1)
+
+
+class SingleLabel(Task):
     """One class a clip. Background is one more output, learned but never reported."""
 
     name = "single-label"
@@ -28,33 +70,27 @@ class SingleLabel:
         return classes + background
 
     def loss(self, logits: Tensor, shares: Tensor) -> Tensor:
-        """Eq. 18. `shares` is [clips, classes]: how much of each class a mixture holds."""
         targets = logits.new_zeros(logits.shape)
         targets[:, -1] = (1 - shares.sum(1)).clamp(min=0) * (logits.shape[1] > shares.shape[1])
         targets[:, : shares.shape[1]] += shares
-        return (targets.xlogy(targets) - targets * logits.log_softmax(1)).sum(1).mean()
+        return _divergence(targets, logits)
 
     def activate(self, logits: Tensor) -> Tensor:
         return logits.softmax(1)
 
     def sharpen(self, probabilities: Scores, sharpness: float) -> Scores:
-        """What `activate` would have given for logits multiplied by `sharpness`."""
         background = 1 - probabilities.sum(-1, keepdims=True)
-        powers = np.concatenate([probabilities, background], -1).clip(_TINY).astype(np.float64) ** sharpness
-        return np.asarray(powers[..., :-1] / powers.sum(-1, keepdims=True), np.float32)
+        return _sharpened(np.concatenate([probabilities, background], -1), sharpness)[..., :-1]
 
     def log_loss(self, probabilities: Scores, truth: Truth) -> float:
         of_truth = np.where(truth.any(1), (probabilities * truth).sum(1), 1 - probabilities.sum(1))
         return float(-np.log(of_truth.clip(_TINY)).mean())
 
 
-class MultiLabel:
+class MultiLabel(Task):
     """Any number of classes a clip. Background is none of them."""
 
     name = "multi-label"
-
-    def outputs(self, classes: int, background: bool) -> int:
-        return classes
 
     def loss(self, logits: Tensor, shares: Tensor) -> Tensor:
         # Both parts of a mixture are present; a part's target fades only once it is much the quieter.
@@ -65,12 +101,51 @@ class MultiLabel:
         return logits.sigmoid()
 
     def sharpen(self, probabilities: Scores, sharpness: float) -> Scores:
-        yes, no = (side.clip(_TINY).astype(np.float64) ** sharpness for side in (probabilities, 1 - probabilities))
-        return np.asarray(yes / (yes + no), np.float32)
+        return _sharpened(np.stack([probabilities, 1 - probabilities], -1), sharpness)[..., 0]
 
     def log_loss(self, probabilities: Scores, truth: Truth) -> float:
         return float(-np.log(np.where(truth, probabilities, 1 - probabilities).clip(_TINY)).sum(1).mean())
 
 
-Task = SingleLabel | MultiLabel
-TASKS: dict[str, Task] = {SingleLabel.name: SingleLabel(), MultiLabel.name: MultiLabel()}
+class SeveralHeads(Task):
+    """One class a clip from each head, such as a verb and a noun. Background is an even guess."""
+
+    name = "several heads"
+
+    def __init__(self, classes: Sequence[str] = ()) -> None:
+        self.heads, start = {}, 0
+        for head, members in groupby(label.partition(HEAD_MARK)[0] for label in classes):
+            self.heads[head] = slice(start, start := start + len(list(members)))
+
+    def loss(self, logits: Tensor, shares: Tensor) -> Tensor:
+        total = logits.new_zeros(())
+        for head in self.heads.values():
+            held = shares[:, head].sum(1, keepdim=True)
+            targets = shares[:, head] / held.clamp(min=1) + (1 - held).clamp(min=0) / (head.stop - head.start)
+            total = total + _divergence(targets, logits[:, head])
+        return total
+
+    def activate(self, logits: Tensor) -> Tensor:
+        probabilities = logits.new_zeros(logits.shape)
+        for head in self.heads.values():
+            probabilities[:, head] = logits[:, head].softmax(1)
+        return probabilities
+
+    def sharpen(self, probabilities: Scores, sharpness: float) -> Scores:
+        return np.concatenate([_sharpened(probabilities[..., head], sharpness) for head in self.heads.values()], -1)
+
+    def log_loss(self, probabilities: Scores, truth: Truth) -> float:
+        return float(-(np.log(probabilities.clip(_TINY)) * truth).sum(1).mean())
+
+
+TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (SingleLabel, MultiLabel, SeveralHeads)}
+
+
+def _divergence(targets: Tensor, logits: Tensor) -> Tensor:
+    """Eq. 18 of the PTFMSAN paper."""
+    return (targets.xlogy(targets) - targets * logits.log_softmax(1)).sum(1).mean()
+
+
+def _sharpened(probabilities: Scores, sharpness: float) -> Scores:
+    powers = probabilities.clip(_TINY).astype(np.float64) ** sharpness
+    return np.asarray(powers / powers.sum(-1, keepdims=True), np.float32)

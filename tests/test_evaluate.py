@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binomtest, norm
 from sklearn import metrics
 
 from esc_cli import Classifier
@@ -66,6 +66,9 @@ def test_metrics_are_scikit_learns():
         metrics.precision_score(truth, predicted, average=None)
     )
     assert found.folds[1].accuracy == pytest.approx(metrics.accuracy_score(truth[1::2], predicted[1::2]))
+    assert found.mean_average_precision == pytest.approx(metrics.average_precision_score(truth, probabilities))
+    assert found.auc == pytest.approx(metrics.roc_auc_score(truth, probabilities, multi_class="ovr"))
+    assert norm.cdf(found.d_prime / 2**0.5) == pytest.approx(found.auc)
     assert found.confused[0].clips == (metrics.confusion_matrix(truth, predicted) * (1 - np.eye(8))).max()
 
 

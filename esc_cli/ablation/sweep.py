@@ -1,6 +1,7 @@
 """`esc ablate`: train whatever cells are missing, and measure those that are there."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,7 +14,7 @@ from esc_cli.ablation.cost import seconds_per_example, size_of
 from esc_cli.data.store import Store
 from esc_cli.errors import EscError, UsageError
 from esc_cli.evaluation.metrics import accuracy_interval
-from esc_cli.evaluation.run_folder import RUNS_FOLDER
+from esc_cli.evaluation.run_folder import RUNS_FOLDER, read_run
 from esc_cli.evaluation.scoring import score_folds
 from esc_cli.files import write_text
 from esc_cli.inference.model_file import fold_folder, fold_models
@@ -59,7 +60,8 @@ class Sweep:
         self.recipe = recipe.model_copy(update={"base": base, "seed": base.seed})
         self.store, self.device, self.meter = store, device, meter
         self.out = out or RUNS_FOLDER / f"{store.folder.resolve().name}-{base.name}-{recipe.name}"
-        self.cells = cells_of(recipe.table, base)
+        self.cells = cells_of(recipe.table, base, store)
+        self._existing = self._runs_nearby()
         self._plans: dict[Path, Plan] = {}  # each distinct run
         self._runs = [[self._add_run(cell, seed) for seed in range(recipe.seeds)] for cell in self.cells]
         self._folds = [fold for fold in self._plans[self._runs[0][0]].folds() if fold is not None]
@@ -119,13 +121,20 @@ class Sweep:
             table.title, self._budget(), detectable_difference(self._test_clips()), results, judge(table, measured)
         )
 
+    def _runs_nearby(self) -> dict[str, Path]:
+        """Tables that lie side by side share their cells. These are known by recipe, as folder names can change."""
+        files = sorted(self.out.parent.glob(f"*/{_CELLS}/*/{RECIPE_FILE}"), key=lambda f: f.parents[2] == self.out)
+        runs = {}
+        for file in files:
+            with suppress(UsageError):  # another version's, or damaged
+                stored = read_run(file.parent)
+                runs[run_name(stored, str(stored.provenance.get("data_fingerprint")))] = file.parent
+        return runs
+
     def _add_run(self, cell: Cell, repeat: int) -> Path:
         plan = make_plan(cell.recipe.model_copy(update={"seed": cell.recipe.seed + repeat}), self.store)
         name = run_name(plan.recipe, self.store.fingerprint)
-        # Tables that lie side by side share the cells that they have in common.
-        found = sorted(self.out.parent.glob(f"*/{_CELLS}/{name}/{RECIPE_FILE}"))
-        own = self.out / _CELLS / name
-        run = own if own.exists() or not found else found[0].parent
+        run = self._existing.get(name, self.out / _CELLS / name)
         self._plans[run] = plan
         return run
 
@@ -142,8 +151,7 @@ class Sweep:
         path = fold_folder(run, fold) / _HITS_FILE
         if not path.exists():
             scored = score_folds(run, self.store, self.meter, only=fold)
-            right = scored.truth[np.arange(len(scored.truth)), scored.votes.argmax(1)]
-            write_text(path, json.dumps(right[scored.truth.any(1)].tolist()))
+            write_text(path, json.dumps(scored.is_right[scored.truth.any(1)].tolist()))
         return list(json.loads(path.read_text()))
 
     def _test_clips(self) -> int:

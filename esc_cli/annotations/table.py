@@ -3,9 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -68,12 +69,28 @@ def read_text(path: Path) -> str:
     return str(best)
 
 
-def read_table(path: Path, required: Columns, optional: Columns) -> list[Row]:
-    """The rows under the first line that has a heading for each required column."""
+def first_lines(path: Path) -> list[list[str]]:
+    """Those in which a header may stand, under every way to split them."""
+    found: list[list[str]] = []
+    for lines in _readings(path):
+        with suppress(csv.Error):
+            found.extend(islice(lines, _ROWS_ABOVE_HEADER))
+    return found
+
+
+def read_table(
+    path: Path, required: Columns, optional: Columns, implied: Callable[[list[str]], list[str] | None] = lambda _: None
+) -> list[Row]:
+    """The rows under the first line that has a heading for each required column.
+
+    For a layout that has no header, `implied` knows a row, and gives the headings that it stands under.
+    """
     nearest: list[str] = []
     try:
         for lines in _readings(path):
             for number, line in enumerate(islice(lines, _ROWS_ABOVE_HEADER), 1):
+                if header := implied(line):
+                    return list(_rows(path, header, number - 1, chain([line], lines), {**optional, **required}))
                 if len(_locate(line, required)) == len(required):
                     rows = list(_rows(path, line, number, lines, {**optional, **required}))
                     _refuse_mixed_decimals(rows)

@@ -9,10 +9,17 @@ if TYPE_CHECKING:
     from esc_cli.ablation.formats import Sheet
 
 
-@click.command(short_help="Reproduce one of the paper's tables, or run a table of your own.")
-@click.option("--table", metavar="N|FILE", help="1 to 8, or a YAML file of rows, columns and overrides.")
+@click.command(short_help="Reproduce one of the papers' tables, or run a table of your own.")
 @click.option(
-    "--recipe", metavar="NAME|FILE", help="The budget, or an ablation's recipe.yaml.  [default: ptfmsan-short]"
+    "--table",
+    metavar="N|NAME|FILE",
+    help="1 to 8 of the PTFMSAN paper; playbacks, selection, slots, rank-loss or sample-rate for PlayItBack; "
+    "or a YAML file of your own.",
+)
+@click.option(
+    "--recipe",
+    metavar="NAME|FILE",
+    help="The budget, or an ablation's recipe.yaml.  [default: ptfmsan-short, or playitback-small]",
 )
 @click.option("--data", type=click.Path(path_type=Path), help="[default: the only set under data/]")
 @click.option("--fold", metavar="N|all", help="[default: the first]")
@@ -40,6 +47,7 @@ def ablate(
     Examples:
       esc ablate --table 6
       esc ablate --table 6 --recipe ptfmsan --fold all --dry-run
+      esc ablate --table playbacks
       esc ablate --table my_table.yaml --recipe quick --seeds 3 --format latex
     """
     if table in ("1", "3"):

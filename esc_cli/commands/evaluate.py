@@ -70,8 +70,12 @@ def _show(evaluation: "Evaluation") -> None:
     show(f"Accuracy {metrics.accuracy:.2%} (95% interval {_range(metrics.interval)})", bold=True)
     show(f"on {evaluation.basis}; {evaluation.scored.info.parameters:,} parameters")
     show(f"Balanced accuracy {metrics.balanced_accuracy:.2%}, top-5 {metrics.top5_accuracy:.2%}")
-    if metrics.mean_average_precision is not None:
-        show(f"Mean average precision {metrics.mean_average_precision:.2%}")
+    for head in metrics.heads:
+        show(f"The {head.head} alone: top-1 {head.accuracy:.2%}, top-5 {head.top5_accuracy:.2%}")
+    ranking = [
+        f"{name} {value:.3f}" for name, value in (("AUC", metrics.auc), ("d′", metrics.d_prime)) if value is not None
+    ]
+    show(", ".join([f"Mean average precision {metrics.mean_average_precision:.2%}", *ranking]))
     if metrics.background_unlabelled is not None:
         show(f"{metrics.background_unlabelled:.1%} of {metrics.background_clips:,} background clips got no label")
     if evaluation.caveat:

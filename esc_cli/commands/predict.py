@@ -40,6 +40,14 @@ _FOLDER = click.Path(path_type=Path)
 @click.option(
     "--clips", type=_FOLDER, is_flag=False, flag_value="clips", metavar="[DIR]", help="Cut each event out, for review."
 )
+@click.option(
+    "--explain",
+    type=_FOLDER,
+    is_flag=False,
+    flag_value="explained",
+    metavar="[DIR]",
+    help="For a PlayItBack model: draw each playback, and save its sound.",
+)
 @click.option("--example", is_flag=True, help="Classify the example sound that ships with esc.")
 def predict(
     inputs: tuple[str, ...],
@@ -48,6 +56,7 @@ def predict(
     out: Path | None,
     plot: Path | None,
     clips: Path | None,
+    explain: Path | None,
     example: bool,
     classes: tuple[str, ...],
     **options: Any,
@@ -71,12 +80,13 @@ def predict(
 
     inputs, plot = _reclaim_input(inputs, plot, "plots")
     inputs, clips = _reclaim_input(inputs, clips, "clips")
+    inputs, explain = _reclaim_input(inputs, explain, "explained")
     out = None if out == Path("-") else out
-    files = expand([*inputs, *[str(EXAMPLE_SOUND)] * example], skip=clips)
+    files = expand([*inputs, *[str(EXAMPLE_SOUND)] * example], skip=[clips, explain])
     if not files:
         raise click.UsageError("Give a sound file or a folder. To try esc without one: esc predict --example")
-    if "-" in files and (len(files) > 1 or plot or clips):
-        raise click.UsageError("Standard input is read once and alone: no other INPUT, --plot or --clips.")
+    if "-" in files and (len(files) > 1 or plot or clips or explain):
+        raise click.UsageError("Standard input is read once and alone: no other INPUT, --plot, --clips or --explain.")
     if plot and plot.suffix.lower() == ".png" and len(files) > 1:
         raise click.UsageError(f"Each file gets a picture, so give --plot a folder, not {plot}.")
     chosen = Options(classes=classes, **{key: value for key, value in options.items() if value is not None})
@@ -89,8 +99,8 @@ def predict(
     if files == ["-"]:
         failures = write_live(classifier, writer, out)
     else:
-        failures = write_batch(Batch(classifier, files, plot, clips), writer, out)
-    for written in filter(None, (out, plot, clips)):
+        failures = write_batch(Batch(classifier, files, plot, clips, explain), writer, out)
+    for written in filter(None, (out, plot, clips, explain)):
         say(f"Wrote {written}" if written.exists() else f"Nothing to write to {written}")
     if failures:
         if len(files) > 1:
@@ -111,7 +121,5 @@ def _reclaim_input(inputs: tuple[str, ...], target: Path | None, default: str) -
         Path(name).resolve().is_relative_to(target.resolve()) for name in inputs
     )
     if target.is_dir() and not is_above_input and not all(map(is_clip, sound_files(target))):
-        raise click.UsageError(
-            f"{target} holds recordings, so {default} do not go there. Put the option after the inputs."
-        )
+        raise click.UsageError(f"{target} holds recordings, so no output goes there. Put the option after the inputs.")
     return inputs, target

@@ -43,6 +43,7 @@ def prepare(recipe: str | None, out: Path | None, **options: Any) -> None:
 
     SOURCE is esc50 (the default), esc10 or urbansound8k, which are downloaded; or a folder or archive
     that holds one of those, a folder per class, annotated recordings, or the files that --labels lists.
+    --labels also takes the annotations of AudioSet, VGG-Sound and EPIC-KITCHENS-100.
 
     \b
     Examples:
@@ -64,10 +65,12 @@ def prepare(recipe: str | None, out: Path | None, **options: Any) -> None:
 
 
 def _show_store(store: "Store") -> None:
+    from esc_cli.tasks import SingleLabel
+
     lengths = sorted(segment.length / store.sample_rate for segment in store.segments)
     show(
         f"{store.folder}: {len(lengths):,} clips, {len(store.classes)} classes"
-        + ", multi-label" * store.is_multi_label,
+        + f", {store.task_name}" * (store.task_name != SingleLabel.name),
         bold=True,
     )
     show(f"{spoken_duration(sum(lengths))} at {store.sample_rate:,} Hz, with sound up to {store.bandwidth_hz:,} Hz")
@@ -75,7 +78,9 @@ def _show_store(store: "Store") -> None:
         f"Clips last {lengths[0]:.2f} to {lengths[-1]:.2f} s after trimming (median {lengths[len(lengths) // 2]:.2f} s)"
     )
     by_fold = Counter(segment.fold for segment in store.segments)
-    show("Folds: " + ", ".join(f"{fold} ({by_fold[fold]:,} clips)" for fold in store.folds))
+    folds = ", ".join(f"{fold} ({by_fold[fold]:,} clips)" for fold in store.folds)
+    training = store.training_fold
+    show(f"Folds: {folds}" if training is None else f"Trains on {by_fold[training]:,} clips, and tests on fold {folds}")
     show()
     clips, samples = Counter[str](), Counter[str]()
     for segment in store.segments:
@@ -113,9 +118,11 @@ def _report(store: "Store", findings: "Findings") -> None:
 def _is_benchmark(store: "Store") -> bool:
     from esc_cli.data.benchmarks import FREESOUND
 
-    return store.segments[0].group.startswith(FREESOUND)
+    return store.task is not None or store.segments[0].group.startswith(FREESOUND)
 
 
 def _first_recipe(store: "Store") -> str:
+    if store.training_fold is not None:
+        return store.name  # AudioSet and its kin each have their own
     # The bundled model has heard ESC-50, and hears nothing above 8 kHz.
     return "quick" if _is_benchmark(store) or store.share_above(8000) > 0.5 else "finetune"

@@ -49,7 +49,7 @@ def read_benchmark(index: FileIndex, findings: Findings, name: str | None = None
             rows = read_table(index.root / benchmark.table, benchmark.columns, {})
             rows = [row for row in rows if row["chosen"].lower() != "false"]
             clips = clips_of_rows(rows, index, findings, lambda row: [row["label"]])
-            return Listing([replace(clip, group=FREESOUND + clip.group) for clip in clips], candidate)
+            return Listing([replace(clip, group=FREESOUND + clip.group) for clip in clips], candidate, SAMPLE_RATE)
     return _first_release(index)
 
 
@@ -62,4 +62,4 @@ def _first_release(index: FileIndex) -> Listing | None:
         if not name or not match:
             return None
         clips.append(Clip(path, match[0], (match[1],), group=FREESOUND + match[3], fold=int(match[2])))
-    return Listing(clips, name) if name else None
+    return Listing(clips, name, SAMPLE_RATE) if name else None

@@ -42,6 +42,9 @@ class Findings:
 class Listing:
     clips: list[Clip]
     benchmark: str | None = None
+    sample_rate: int | None = None  # that the benchmark's paper uses
+    task: str | None = None
+    training_fold: int | None = None
 
 
 def piece_edges(start: float, end: float) -> list[float]:

@@ -67,18 +67,20 @@ def _existing_store(out: Path, recipe: PrepareRecipe) -> Store | None:
 
 def _build(folder: Path, name: str, listing: Listing, recipe: PrepareRecipe, findings: Findings, meter: Meter) -> Store:
     source_rate = usual_rate(listing.clips) or benchmarks.SAMPLE_RATE
-    rate = recipe.sample_rate or (benchmarks.SAMPLE_RATE if listing.benchmark else source_rate)
+    rate = recipe.sample_rate or listing.sample_rate or source_rate
     bandwidth_hz = min(rate, source_rate) // 2
     folder.mkdir()
     with (folder / AUDIO_FILE).open("wb") as audio:
         segments, spectrum = Ingester(audio, rate, bandwidth_hz).run(listing.clips, findings, meter)
-    store = Store(folder, name, rate, bandwidth_hz, spectrum, "", segments)
+    store = Store(folder, name, rate, bandwidth_hz, spectrum, "", segments, listing.task)
     if len(store.classes) + store.has_background < 2 or not store.classes:
         found = f"only '{store.classes[0]}'" if store.classes else "no usable labelled sound"
         advice = f"A classifier needs two classes, or one and --background, but {recipe.source} has {found}."
         remarks = [f"{kind}: {', '.join(details[:3])}" for kind, details in findings.remarks.items()]
         raise EscError("\n".join([*findings.failures[:10], *remarks, advice]))
     assign_folds(segments, recipe.folds, recipe.seed, findings)
+    if recipe.folds in (None, 2) and {segment.fold for segment in segments if segment.labels} > {listing.training_fold}:
+        store.training_fold = listing.training_fold
     contents = [rate, *((segment.digest, segment.peak, segment.labels, segment.fold) for segment in segments)]
     store.fingerprint = hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:16]
     (folder / MANIFEST_FILE).write_text(store.manifest(), encoding="utf-8")

@@ -15,6 +15,7 @@ from esc_cli.data.annotated import annotation_files, read_annotated
 from esc_cli.data.benchmarks import BENCHMARKS, read_benchmark
 from esc_cli.data.label_table import read_label_table
 from esc_cli.data.listing import Clip, FileIndex, Findings, Listing
+from esc_cli.data.video_sets import read_video_set
 from esc_cli.errors import UsageError
 from esc_cli.progress import Meter
 from esc_cli.recipe.problems import suggestion
@@ -59,6 +60,8 @@ def _list(root: Path, benchmark: str | None, recipe: PrepareRecipe, findings: Fi
     listing = None if recipe.labels else read_benchmark(index, findings, benchmark)
     if benchmark and not listing and not recipe.labels:
         raise UsageError(f"{recipe.source} is not {benchmark}: it has no {BENCHMARKS[benchmark].table}.")
+    if not listing and not recipe.label_column:
+        listing = read_video_set(recipe.labels or root, index, findings)
     listing = listing or Listing(_one_spelling(_own_clips(index, recipe, findings), findings))
     listing.clips += background
     if recipe.group_by:

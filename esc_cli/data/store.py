@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from esc_cli.audio.samples import Samples, join, resample
 from esc_cli.errors import UsageError, require_known_format
+from esc_cli.tasks import MultiLabel, SingleLabel
 
-FORMAT = 1
+FORMAT = 2  # version 1 lacks `task` and `training_fold`
 DATA_FOLDER = Path("data")
 MANIFEST_FILE = "manifest.json"
 AUDIO_FILE = "audio.i16"
@@ -45,6 +46,8 @@ class Store:
     spectrum: list[float]  # the mean labelled clip's share of energy in equal bands up to half the rate
     fingerprint: str
     segments: list[Segment]
+    task: str | None = None  # where the source says; otherwise the labels do
+    training_fold: int | None = None  # an official training split, which is never held out
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -72,11 +75,16 @@ class Store:
 
     @cached_property
     def folds(self) -> list[int]:
-        return sorted({segment.fold for segment in self.segments if segment.labels})
+        """Those that can be tested on."""
+        return sorted({segment.fold for segment in self.segments if segment.labels} - {self.training_fold})
 
     @property
-    def is_multi_label(self) -> bool:
-        return any(len(segment.labels) > 1 for segment in self.segments)
+    def can_hold_out(self) -> bool:
+        return len(self.folds) > 1 or self.training_fold is not None
+
+    @property
+    def task_name(self) -> str:
+        return self.task or (MultiLabel if any(len(s.labels) > 1 for s in self.segments) else SingleLabel).name
 
     @property
     def has_background(self) -> bool:

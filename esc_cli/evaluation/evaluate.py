@@ -44,6 +44,8 @@ class Evaluation:
         clips, done, total = f"{self.metrics.clips:,} clips", len(self.metrics.folds), len(self.store.folds)
         if not self.is_cross_validation:
             return f"{clips} of other data, scored by one model"
+        if self.store.training_fold is not None:
+            return f"{clips} of the official test split"
         if done == 1:
             return f"{clips}: one fold only (fold {self.metrics.folds[0].fold} of {total}), and folds differ"
         return f"{clips} in {'all' if done == total else f'{done} of'} {total} folds"
@@ -102,9 +104,10 @@ def write_files(evaluation: Evaluation) -> None:
 
     scored, folder = evaluation.scored, evaluation.folder
     lines = [csv_line("file", "fold", "label", "predicted", "probability")]
-    for segment, votes in zip(scored.segments, scored.votes, strict=True):
-        predicted, probability = scored.info.classes[votes.argmax()], round(float(votes.max()), 4)
-        lines.append(csv_line(segment.file, segment.fold, ";".join(segment.labels), predicted, probability))
+    for segment, (predicted, probability) in zip(scored.segments, scored.answers, strict=True):
+        lines.append(
+            csv_line(segment.file, segment.fold, ";".join(segment.labels), ";".join(predicted), round(probability, 4))
+        )
     write_text(folder / PREDICTIONS_FILE, "".join(lines))
     confusion = confusion_matrix(confusion_counts(scored), scored.info.classes, evaluation.title)
     write_bytes(folder / CONFUSION_FILE, confusion)

@@ -39,12 +39,22 @@ class Confusion:
 
 
 @dataclass(frozen=True)
+class HeadResult:
+    head: str
+    accuracy: float
+    top5_accuracy: float
+
+
+@dataclass(frozen=True)
 class Metrics:
-    accuracy: float  # of the most probable class; with several labels, that it is one of them
+    accuracy: float  # of the most probable class: with several labels, that it is one; with several heads, in each
     interval: tuple[float, float]
     balanced_accuracy: float
     top5_accuracy: float
-    mean_average_precision: float | None  # multi-label only
+    mean_average_precision: float
+    auc: float | None  # the classes' mean; None where no class has both clips of its own and others
+    d_prime: float | None  # None where it would be infinite
+    heads: list[HeadResult]  # where there are several
     clips: int
     background_clips: int
     background_unlabelled: float | None
@@ -74,8 +84,8 @@ def measure(scored: Scored) -> Metrics:
     labelled = scored.truth.any(1)
     truth, votes, names = scored.truth[labelled], scored.votes[labelled], scored.info.classes
     segments = [segment for segment in scored.segments if segment.labels]
-    ranked_hits = np.take_along_axis(truth, np.argsort(-votes, 1, kind="stable"), 1)
-    right = ranked_hits[:, 0]
+    first, top5 = (scored.task.in_top(count, votes, truth) for count in (1, 5))
+    right = scored.is_right[labelled]
     groups = np.array([segment.group or segment.recording for segment in segments])
     fold_of = np.array([segment.fold for segment in segments])
     folds = [
@@ -84,8 +94,7 @@ def measure(scored: Scored) -> Metrics:
         for own in [fold_of == fold]
     ]
     reported = np.stack([windows.max(0) for windows in scored.windows]) >= np.array(scored.info.thresholds)
-    is_multi_label = isinstance(scored.task, MultiLabel)
-    predicted = reported[labelled] if is_multi_label else np.arange(len(names)) == votes.argmax(1)[:, None]
+    predicted = reported[labelled] if isinstance(scored.task, MultiLabel) else scored.task.chosen(votes)
     hits, claimed, present = ((predicted & truth).sum(0), predicted.sum(0), truth.sum(0))
     classes = [
         ClassResult(
@@ -95,12 +104,21 @@ def measure(scored: Scored) -> Metrics:
     ]
     mistakes = confusion_counts(scored) * ~np.eye(len(names), dtype=bool)
     worst = np.unravel_index(np.argsort(-mistakes, None, kind="stable")[:_CONFUSED_PAIRS], mistakes.shape)
+    average_precision, auc = _ranking_scores(scored)
+    heads = [
+        HeadResult(head, float(first[:, h].mean()), float(top5[:, h].mean()))
+        for h, head in enumerate(scored.task.heads)
+        if head
+    ]
     return Metrics(
         accuracy=float(right.mean()),
         interval=accuracy_interval(right, groups),
         balanced_accuracy=float(np.mean([right[column].mean() for column in truth.T if column.any()])),
-        top5_accuracy=float(ranked_hits[:, :5].any(1).mean()),
-        mean_average_precision=_mean_average_precision(scored) if is_multi_label else None,
+        top5_accuracy=float(top5.all(1).mean()),
+        mean_average_precision=average_precision,
+        auc=auc,
+        d_prime=sqrt(2) * NormalDist().inv_cdf(auc) if auc is not None and 0 < auc < 1 else None,
+        heads=heads,
         clips=len(right),
         background_clips=int((~labelled).sum()),
         background_unlabelled=None if labelled.all() else float(1 - reported[~labelled].any(1).mean()),
@@ -113,11 +131,13 @@ def measure(scored: Scored) -> Metrics:
 
 
 def confusion_counts(scored: Scored) -> NDArray[np.int64]:
-    """[true, predicted]. A clip with several labels counts once: as right, or against its first."""
-    labelled = scored.truth.any(1)
-    truth, predicted = scored.truth[labelled], scored.votes[labelled].argmax(1)
-    counts = np.zeros((truth.shape[1],) * 2, np.int64)
-    np.add.at(counts, (np.where(truth[np.arange(len(truth)), predicted], predicted, truth.argmax(1)), predicted), 1)
+    """[true, predicted]. In each head, a clip with several labels counts once: as right, or against its first."""
+    counts = np.zeros((scored.truth.shape[1],) * 2, np.int64)
+    for head in scored.task.heads.values():
+        labelled = scored.truth[:, head].any(1)
+        truth, predicted = scored.truth[labelled, head], scored.votes[labelled, head].argmax(1)
+        true = np.where(truth[np.arange(len(truth)), predicted], predicted, truth.argmax(1))
+        np.add.at(counts[head, head], (true, predicted), 1)
     return counts
 
 
@@ -129,8 +149,11 @@ def reliability_bins(scored: Scored, votes: Scores) -> list[tuple[float, float, 
     return [(float(stated[own].mean()), float(right[own].mean()), int(own.sum())) for own in members]
 
 
-def _mean_average_precision(scored: Scored) -> float:
-    from sklearn.metrics import average_precision_score
+def _ranking_scores(scored: Scored) -> tuple[float, float | None]:
+    """Mean average precision and mean ROC area, over the classes that have them."""
+    from sklearn.metrics import average_precision_score, roc_auc_score
 
-    columns = zip(scored.truth.T, scored.votes.T, strict=True)
-    return float(np.mean([average_precision_score(truth, votes) for truth, votes in columns if truth.any()]))
+    columns = [column for column in zip(scored.truth.T, scored.votes.T, strict=True) if column[0].any()]
+    areas = [roc_auc_score(truth, votes) for truth, votes in columns if not truth.all()]
+    precision = float(np.mean([average_precision_score(truth, votes) for truth, votes in columns]))
+    return precision, float(np.mean(areas)) if areas else None

@@ -64,8 +64,7 @@ def _losses(evaluation: "Evaluation") -> dict[str, list[float]]:
 def _confident_mistakes(evaluation: "Evaluation") -> list[_Mistake]:
     scored, store = evaluation.scored, evaluation.store
     predicted, confidence = scored.votes.argmax(1), scored.votes.max(1)
-    is_wrong = ~scored.truth[np.arange(len(predicted)), predicted]
-    is_wrong &= scored.truth.any(1) | (confidence >= np.array(scored.info.thresholds)[predicted])
+    is_wrong = ~scored.is_right & (scored.truth.any(1) | (confidence >= np.array(scored.info.thresholds)[predicted]))
     mistakes = []
     for index in [index for index in np.argsort(-confidence) if is_wrong[index]][:_MISTAKES_SHOWN]:
         segment, rate = scored.segments[index], 2 * scored.info.bandwidth_hz
@@ -78,8 +77,8 @@ def _confident_mistakes(evaluation: "Evaluation") -> list[_Mistake]:
             _Mistake(
                 segment.file,
                 ", ".join(segment.labels) or "background",
-                scored.info.classes[predicted[index]],
-                float(confidence[index]),
+                ", ".join(scored.answers[index][0]),
+                scored.answers[index][1],
                 _inline(results.thumbnail(overview([samples], len(samples), columns=400, frame=256)), "image/jpeg"),
                 _inline(sound.getvalue(), "audio/flac"),
                 play_rate / rate,

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from esc_cli.data.store import Segment, Store
 from esc_cli.errors import UsageError
@@ -13,7 +14,7 @@ from esc_cli.inference.model_file import Heard, ModelInfo, fold_models, plain_na
 from esc_cli.inference.scorer import Scorer
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
-from esc_cli.tasks import TASKS, Scores, Task, Truth
+from esc_cli.tasks import Scores, Task, Truth
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,9 @@ class Scored:
     windows: list[Scores]  # for each segment, [windows, classes]
     already_heard: int  # segments that the model, or the one it started from, was trained on
 
-    @property
+    @cached_property
     def task(self) -> Task:
-        return TASKS[self.info.task]
+        return self.info.new_task()
 
     @property
     def is_fair(self) -> bool:
@@ -36,6 +37,19 @@ class Scored:
     @cached_property
     def votes(self) -> Scores:
         return np.stack([windows.mean(0) for windows in self.windows])
+
+    @cached_property
+    def is_right(self) -> NDArray[np.bool_]:
+        """For each clip, whether every head's most probable class is a true one."""
+        return np.asarray(self.task.in_top(1, self.votes, self.truth).all(1))
+
+    @cached_property
+    def answers(self) -> list[tuple[list[str], float]]:
+        """For each clip, every head's most probable class, and the probability of them all."""
+        return [
+            ([self.info.classes[index] for index in np.flatnonzero(chosen)], float(votes[chosen].prod()))
+            for votes, chosen in zip(self.votes, self.task.chosen(self.votes), strict=True)
+        ]
 
 
 def score_folds(run: Path, store: Store, meter: Meter, only: int | None = None) -> Scored:

@@ -8,22 +8,24 @@ from threading import Event as Flag
 from threading import Lock
 
 from esc_cli.audio.find import sound_files
-from esc_cli.errors import AudioError
+from esc_cli.errors import AudioError, UsageError
 from esc_cli.inference.classifier import Classifier
 from esc_cli.inference.formats import Outcome
 from esc_cli.inference.journal import Journal, stamp
-from esc_cli.inference.review import plot_path, save_clips, save_plot
+from esc_cli.inference.review import explanation_folder, plot_path, save_clips, save_plot
+from esc_cli.inference.scorer import PLAYBACK_OUTPUTS
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
 
 
-def expand(inputs: Sequence[str], skip: Path | None = None) -> list[str]:
+def expand(inputs: Sequence[str], skip: Sequence[Path | None] = ()) -> list[str]:
     """Folders become the sound files in them. One with none stays, to be reported. `skip` is where clips go."""
     files: list[str] = []
     for name in inputs:
         found = sound_files(Path(name)) if name != "-" and Path(name).is_dir() else []
-        if skip and not Path(name).resolve().is_relative_to(skip.resolve()):
-            found = [path for path in found if not path.resolve().is_relative_to(skip.resolve())]
+        for folder in (folder.resolve() for folder in skip if folder):
+            if not Path(name).resolve().is_relative_to(folder):
+                found = [path for path in found if not path.resolve().is_relative_to(folder)]
         files += [str(path) for path in found] or [name]
     return list(dict.fromkeys(files))
 
@@ -38,8 +40,14 @@ class Batch:
     files: list[str]
     plots: Path | None = None
     clips: Path | None = None
+    explanations: Path | None = None
 
     def __post_init__(self) -> None:
+        if self.explanations and not self.classifier.scorer.offers(PLAYBACK_OUTPUTS):
+            raise UsageError(
+                "--explain shows what a PlayItBack model replays, and this model is not one. "
+                "Train one with `esc train --recipe playitback-small`, or use --plot."
+            )
         self._abandoned, self._one_at_a_time = Flag(), Lock()
 
     def settings(self) -> dict[str, object]:
@@ -66,6 +74,8 @@ class Batch:
 
     def _has_extras(self, file: str) -> bool:
         """Single clips may have been moved in review, so only the loss of their folder counts."""
+        if self.explanations and not explanation_folder(file, self.explanations).exists():
+            return False
         return (not self.plots or plot_path(file, self.plots).exists()) and (not self.clips or self.clips.exists())
 
     def _score(self, file: str, size: int, meter: Meter) -> Outcome:
@@ -87,6 +97,10 @@ class Batch:
                 save_clips(file, found, self.clips, self.classifier)
             if self.plots:
                 save_plot(file, found, self.plots, self.classifier)
+            if self.explanations:
+                from esc_cli.inference.explain import save_explanation
+
+                save_explanation(file, found, self.explanations, self.classifier)
             outcome = Outcome(file, found, found.error and f"{file} {found.error}")
         except AudioError as error:
             outcome = Outcome(file, None, f"{file} {error}")

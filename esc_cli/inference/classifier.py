@@ -77,6 +77,7 @@ class Classifier:
         self._chosen = sorted({class_index(name, info.classes, "The model") for name in self._chosen_names()}) or list(
             range(len(info.classes))
         )
+        self._heads = [set(info.classes[head]) for head in info.new_task().heads.values()]
         self._thresholds = np.full(len(info.classes), np.inf, np.float32)
         own = np.array(info.thresholds)[self._chosen]
         self._thresholds[self._chosen] = own if options.threshold is None else options.threshold
@@ -133,6 +134,11 @@ class Classifier:
             raise AudioError(source.damage)
         return np.stack(rows)
 
+    def windows(self, sound: Sound, rate: int | None = None) -> Iterator[Window]:
+        """Each window that is heard, with its probabilities."""
+        with self._open(sound, rate) as source:
+            yield from self._windows(source)
+
     @contextmanager
     def _open(self, sound: Sound, rate: int | None) -> Iterator[Source]:
         if isinstance(sound, str | os.PathLike):
@@ -171,8 +177,9 @@ class Classifier:
             scores = {label: time / seconds.total() for label, time in seconds.items()}
         ranking = sorted(scores, key=scores.__getitem__, reverse=True)
         top = [Ranked(label, round(scores[label], 4)) for label in ranking[: self.options.top]]
-        label = next((label for label in ranking if label in seconds), None)
-        return Prediction(round(duration, 3), label, top, events, source.damage)
+        present = [label for label in ranking if label in seconds]
+        answers = (next((label for label in present if label in head), None) for head in self._heads)
+        return Prediction(round(duration, 3), ";".join(filter(None, answers)) or None, top, events, source.damage)
 
     def _chosen_names(self) -> Iterator[str]:
         """Each entry is a class, or several with commas between."""

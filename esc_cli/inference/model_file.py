@@ -9,6 +9,7 @@ from typing import Self
 
 from esc_cli.audio.windows import Fill
 from esc_cli.errors import UsageError, require_known_format
+from esc_cli.tasks import TASKS, Task
 
 FORMAT = 1
 MODEL_FILE = "model.onnx"
@@ -36,6 +37,9 @@ class ModelInfo:
     thresholds: list[float]  # per class
     calibrated: bool = False
     sharpness: float = 1.0  # the inverse temperature, already applied in the graph
+
+    def new_task(self) -> Task:
+        return TASKS[self.task](self.classes)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)})

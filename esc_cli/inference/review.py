@@ -23,8 +23,13 @@ def plot_path(file: str, target: Path) -> Path:
     return target if target.suffix.lower() == ".png" else target / f"{output_stem(file)}.png"
 
 
+def explanation_folder(file: str, folder: Path) -> Path:
+    return folder / output_stem(file)
+
+
 def is_clip(path: Path) -> bool:
-    return bool(re.search(r"s_p\d\.\d\d\.wav$", path.name))
+    """Whether `--clips` or `--explain` wrote it."""
+    return bool(re.search(r"s_p\d\.\d\d\.wav$|^playback\d\.wav$", path.name))
 
 
 def save_clips(file: str, found: Prediction, folder: Path, classifier: Classifier) -> None:

@@ -16,12 +16,14 @@ from esc_cli.parallel import core_count
 from esc_cli.tasks import Scores
 
 INPUT, PROBABILITIES, EMBEDDING = "waveform", "probabilities", "embedding"
+PLAYBACK_OUTPUTS = ["playback_probabilities", "playback_power", "playback_times", "saliency"]
 
 
 @dataclass(frozen=True)
 class Window:
     start: int  # in the file, in samples at the model's rate
     samples: Samples  # the file's own, without fill
+    filled: Samples  # as the model heard them
     scores: Scores  # each class's probability, unless another output was asked for
 
 
@@ -51,7 +53,13 @@ class Scorer:
 
     def run(self, windows: Samples, output: str = PROBABILITIES) -> Scores:
         """[windows, samples] to a row for each. One at a time stays in cache, and suits folded kernels."""
-        return np.concatenate([self._session.run([output], {INPUT: window[None]})[0] for window in windows])
+        return np.stack([self.outputs(window, [output])[0] for window in windows])
+
+    def offers(self, outputs: list[str]) -> bool:
+        return set(outputs) <= {output.name for output in self._session.get_outputs()}
+
+    def outputs(self, window: Samples, names: list[str]) -> list[Scores]:
+        return [batch[0] for batch in self._session.run(names, {INPUT: window[None]})]
 
     def clip_windows(self, samples: Samples) -> tuple[list[int], Samples]:
         """The windows that vote on a clip, after trimming, and where each starts in the untrimmed clip."""
@@ -63,8 +71,8 @@ class Scorer:
     def score_clip(self, samples: Samples, output: str = PROBABILITIES) -> list[Window]:
         starts, windows = self.clip_windows(samples)
         return [
-            Window(max(start, 0), samples[max(start, 0) : start + self.info.window], scores)
-            for start, scores in zip(starts, self.run(windows, output), strict=True)
+            Window(max(start, 0), samples[max(start, 0) : start + self.info.window], window, scores)
+            for start, window, scores in zip(starts, windows, self.run(windows, output), strict=True)
         ]
 
     def score_stream(self, blocks: Iterable[Samples], hop: int, output: str = PROBABILITIES) -> Iterator[Window]:
@@ -72,4 +80,4 @@ class Scorer:
             windows = pieces
             if pieces.shape[1] < self.info.window:
                 windows = window_at(pieces[0], 0, self.info.window, self.info.fill)[None]
-            yield from map(Window, starts, pieces, self.run(windows, output))
+            yield from map(Window, starts, pieces, windows, self.run(windows, output))

@@ -1,5 +1,7 @@
 """A pretrained image network from timm, looking at the log-mel spectrogram."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from esc_cli.errors import EscError, UsageError
@@ -20,12 +22,17 @@ class Backbone(Body):
         return embedding
 
 
-def _create(name: str, pretrained: bool) -> tuple[nn.Module, tuple[int, int] | None]:
-    """The network, and the size of image that it insists on, if it does."""
+def import_timm() -> Any:
     try:
         import timm
     except ImportError:
-        raise UsageError("This recipe uses a timm backbone. Install it with: pip install timm") from None
+        raise UsageError("This recipe uses a network from timm. Install it with: pip install timm") from None
+    return timm
+
+
+def _create(name: str, pretrained: bool) -> tuple[nn.Module, tuple[int, int] | None]:
+    """The network, and the size of image that it insists on, if it does."""
+    timm = import_timm()
     if not timm.is_model(name):
         raise UsageError(f"model.backbone: timm has no model '{name}'. See https://huggingface.co/timm")
     try:

@@ -4,6 +4,8 @@ import math
 
 from torch import Tensor, nn
 
+from esc_cli.tasks import Task
+
 FLOOR = 1e-9  # 90 dB below the window's loudest frame
 
 
@@ -24,6 +26,13 @@ class Body(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         logits: Tensor = self.classifier(self.embed(features))
         return logits
+
+    def explain(self, features: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The embedding, and what else the model file should offer, by name."""
+        return self.embed(features), {}
+
+    def loss(self, features: Tensor, shares: Tensor, task: Task) -> Tensor:
+        return task.loss(self(features).float(), shares)
 
 
 def loudest_frame(power: Tensor) -> Tensor:

@@ -60,8 +60,10 @@ class MelStem(nn.Module):
     that tell steady sounds apart, and that a linear stem would average away.
     """
 
-    def __init__(self, width: int, bands: int) -> None:
+    def __init__(self, width: int, bands: int, is_local: bool = False) -> None:
+        """`is_local` contrasts each level with its frame's mean, not its band's, which the whole window decides."""
         super().__init__()
+        self.is_local = is_local
         self.bands = math.ceil(bands / MEL_STRIDE[0])
         size = (2 * MEL_STRIDE[0] + 1, 2 * MEL_STRIDE[1] + 1)
         self.conv = nn.Conv2d(4, width, size, MEL_STRIDE, MEL_STRIDE, bias=False)
@@ -72,14 +74,17 @@ class MelStem(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         levels = log_level(features)
         with torch.autocast(levels.device.type, enabled=False):  # these are small differences of large values
+            usual = levels.mean(2 if self.is_local else 3, keepdim=True)
             contrasts = (
-                5 * (levels - levels.mean(3, keepdim=True)),
+                5 * (levels - usual),
                 10 * (levels - _local_mean(levels, (_NEIGHBOURS, 1))),
                 10 * (levels - _local_mean(levels, (1, _NEIGHBOURS))),
             )
         views = torch.cat([levels, *(contrast.clamp_(-2, 2) for contrast in contrasts)], 1)
         maps = self.conv(views.contiguous(memory_format=torch.channels_last))
-        normed: Tensor = self.norm(maps + self.position.to(maps.dtype))
+        # Added in memory order, which is several times faster.
+        placed = maps.permute(0, 2, 3, 1) + self.position.permute(1, 2, 0).to(maps.dtype).contiguous()
+        normed: Tensor = self.norm(placed.permute(0, 3, 1, 2))
         return normed
 
 
@@ -126,6 +131,24 @@ class Block(nn.Module):
         return out
 
 
+def blocks_of(config: schema.Model, bands: int) -> nn.Sequential:
+    blocks, widths = nn.Sequential(), (config.stem, *config.widths)
+    for number in range(1, len(widths)):
+        pool = (min(2, bands), 2)
+        blocks.append(Block(widths[number - 1], widths[number], config, number in config.dynamic_blocks, pool))
+        bands //= pool[0]
+    if config.block == "residual":
+        # Under BatchNorm, smaller weights learn faster, which short schedules need.
+        for module in blocks.modules():
+            if isinstance(module, nn.Conv2d):
+                module.reset_parameters()
+    return blocks
+
+
+def embedding_layer(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(_conv(inputs, outputs, (1, 1), pad=0), _norm_relu(outputs))
+
+
 class ConvNet(Body):
     def __init__(self, recipe: schema.TrainRecipe, sample_rate: int, outputs: int) -> None:
         config, is_mel = recipe.model, recipe.frontend.kind == "mel"
@@ -133,25 +156,14 @@ class ConvNet(Body):
         self.stem = (
             MelStem(config.stem, recipe.frontend.bands) if is_mel else TimeFrequencyConversion(config.stem, sample_rate)
         )
-        bands = self.stem.bands
-        widths = (config.stem, *config.widths)
-        self.blocks = nn.Sequential()
-        for number in range(1, len(widths)):
-            pool = (min(2, bands), 2)
-            self.blocks.append(Block(widths[number - 1], widths[number], config, number in config.dynamic_blocks, pool))
-            bands //= pool[0]
-        if config.block == "residual":
-            # Under BatchNorm, smaller weights learn faster, which short schedules need.
-            for module in self.blocks.modules():
-                if isinstance(module, nn.Conv2d):
-                    module.reset_parameters()
+        self.blocks = blocks_of(config, self.stem.bands)
         self.pools_peak = config.embedding is not None
         dropout = nn.Dropout(config.dropout)
         if config.embedding:
-            self.tail = nn.Sequential(_conv(widths[-1], config.embedding, (1, 1), pad=0), _norm_relu(config.embedding))
+            self.tail = embedding_layer(config.widths[-1], config.embedding)
             self.dropout: nn.Module = dropout
         else:
-            self.tail = nn.Sequential(dropout, _conv(widths[-1], outputs, (1, 1), pad=0), _norm_relu(outputs))
+            self.tail = nn.Sequential(dropout, *embedding_layer(config.widths[-1], outputs))
             self.dropout = nn.Identity()
             self.class_layers = ("classifier.", "tail.")
 

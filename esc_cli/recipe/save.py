@@ -31,7 +31,7 @@ def save_recipe(target: Path, recipe: Recipe, **provenance: object) -> None:
 def differences(stored: Recipe, wanted: Recipe) -> list[str]:
     """A line for each key that would change the result."""
     old, new = (dict(_flat(recipe.model_dump(mode="json", exclude=recipe.INCIDENTAL))) for recipe in (stored, wanted))
-    return [f"  {key}: {old.get(key)} there, {new[key]} now" for key in new if old.get(key) != new[key]]
+    return [f"  {key}: {old.get(key)} there, {new.get(key)} now" for key in new | old if old.get(key) != new.get(key)]
 
 
 def _flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -58,8 +58,25 @@ class Dynamic(Section):
     learn_alpha: bool = True
 
 
+class Playback(Section):
+    """PlayItBack. The defaults are the paper's X3."""
+
+    replays: Annotated[Whole, Field(ge=0, le=8)] = 3
+    encoder: Literal["mvitv2_tiny", "mvitv2_small", "mvitv2_base", "convolutional"] = "mvitv2_base"
+    hop_step: Annotated[Whole, Field(ge=0)] = 16  # samples by which each replay's hop is shorter
+    selection: Literal["learned", "random"] = "learned"
+    slot_iterations: Annotated[Whole, Field(ge=1, le=16)] = 3
+    positions: Width = 50  # in time, of a slot
+    latents: Annotated[Whole, Field(ge=1, le=4096)] = 256
+    width: Width = 512
+    depth: Annotated[Whole, Field(ge=0, le=24)] = 3
+    margin: Share = 0.05  # γ
+    beta: Share = 0.7  # 1 leaves the rank loss out
+
+
 class Model(Section):
     backbone: Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")] | None = None  # a timm name
+    playback: Playback | None = None
     stem: Width = 32
     widths: Annotated[tuple[Width, ...], Field(min_length=1, max_length=8)] = (32, 64, 80, 128)
     block: Literal["plain", "residual"] = "plain"
@@ -70,6 +87,8 @@ class Model(Section):
 
     @model_validator(mode="after")
     def _blocks_fit(self) -> Self:
+        if self.backbone and self.playback:
+            raise ValueError("give backbone or playback, not both; PlayItBack's network is playback.encoder")
         for block in self.dynamic_blocks:
             if block > len(self.widths):
                 raise ValueError(f"dynamic_blocks names block {block}, but widths has {len(self.widths)}")
@@ -102,7 +121,7 @@ class Train(Section):
     learning_rate: Annotated[Number, Field(gt=0)] = 0.1
     muon_rate: Annotated[Number, Field(gt=0)] = 0.02
     weight_decay: Amount = 5e-4
-    schedule: Literal["steps", "linear"] = "steps"
+    schedule: Literal["steps", "linear", "cosine"] = "steps"
     warmup: Annotated[Number, Field(ge=0, lt=1)] = 0.005
     background_share: Annotated[Number, Field(gt=0, lt=1)] = 0.1
     precision: Literal["auto", "bf16", "fp32"] = "auto"
@@ -156,12 +175,21 @@ class TrainRecipe(Recipe):
     def crop(self) -> int:
         return min(self.augment.crop or self.audio.window, self.audio.window)
 
+    @property
+    def analysis(self) -> Frontend:
+        """The front end as it is computed: at the finest hop that any playback needs."""
+        playback = self.model.playback
+        shorter = playback.replays * playback.hop_step if playback else 0
+        return self.frontend.model_copy(update={"hop": self.frontend.hop - shorter})
+
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         if self.start_from:
             return self  # the starting model brings its own front end
         needs = [f"augment.{key}" for key in MEL_AUGMENTATIONS if getattr(self.augment, key) != getattr(Augment(), key)]
-        needs += ["model.backbone"] * bool(self.model.backbone)
+        needs += [f"model.{key}" for key in ("backbone", "playback") if getattr(self.model, key)]
+        if self.analysis.hop < 8:
+            raise ValueError("frontend.hop is too short to lose model.playback.hop_step at every replay")
         if self.frontend.kind != "mel" and needs:
             raise ValueError(f"{', '.join(needs)}: only for frontend.kind mel")
         if self.frontend.kind == "mel" and self.crop < self.frontend.frame:

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from esc_cli.recipe.schema import Number, Recipe, Section, TrainRecipe, Whole
+from esc_cli.recipe.schema import Number, Rate, Recipe, Section, TrainRecipe, Whole
 
 Name = Annotated[str, Field(min_length=1)]
 
@@ -14,6 +14,7 @@ class Line(Section):
 
     name: Name
     set: dict[str, JsonValue] = Field(default_factory=dict)  # recipe values
+    sample_rate: Rate | None = None  # sets audio.sample_rate, and scales every length in samples to match
     paper: tuple[Number | None, ...] = ()  # a row's published accuracies in percent, by column
 
 
@@ -32,6 +33,7 @@ class Claim(Section):
 
 class AblationTable(Section):
     title: Name
+    recipe: Name = "ptfmsan-short"  # the budget, unless --recipe gives another
     rows: Annotated[tuple[Line, ...], Field(min_length=1, max_length=100)]
     columns: Annotated[tuple[Line, ...], Field(min_length=1, max_length=20)] = (Line(name="accuracy"),)
     claims: tuple[Claim, ...] = ()

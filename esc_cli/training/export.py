@@ -19,7 +19,6 @@ from esc_cli.inference.scorer import EMBEDDING, INPUT, PROBABILITIES, Scorer
 from esc_cli.models.body import Body
 from esc_cli.models.familiarity import Familiarity
 from esc_cli.models.frontends import Frontend
-from esc_cli.tasks import TASKS
 
 _OPSET = 18
 _TOLERANCE = 2e-3  # in probability
@@ -28,19 +27,25 @@ _graphs: dict[str, bytes] = {}  # tracing takes seconds, and every fold of a run
 
 
 class Classifier(nn.Module):
-    """Waveform [clips, samples] to calibrated probabilities and an embedding."""
+    """Waveform [clips, samples] to calibrated probabilities, an embedding, and whatever the body explains."""
 
     def __init__(self, frontend: Frontend, body: Body, info: ModelInfo, familiarity: Familiarity | None = None) -> None:
         super().__init__()
         self.frontend, self.body, self.info, self.familiarity = frontend, body, info, familiarity
         self.sharpness = nn.Buffer(torch.tensor(info.sharpness))
 
-    def forward(self, waveform: Tensor) -> tuple[Tensor, Tensor]:
-        embedding = self.body.embed(self.frontend(waveform))
+    def forward(self, waveform: Tensor) -> dict[str, Tensor]:
+        embedding, extras = self.body.explain(self.frontend(waveform))
         logits = self.body.classifier(embedding)
         if self.familiarity:
             logits = self.familiarity(logits, embedding)
-        return TASKS[self.info.task].activate(logits * self.sharpness)[:, : len(self.info.classes)], embedding
+        if extras:
+            extras["playback_probabilities"] = self._activate(extras.pop("playback_logits")[0])[None]
+            extras["playback_times"] = extras["playback_times"] * self.frontend.hop + self.frontend.frame / 2
+        return {PROBABILITIES: self._activate(logits), EMBEDDING: embedding, **extras}
+
+    def _activate(self, logits: Tensor) -> Tensor:
+        return self.info.new_task().activate(logits * self.sharpness)[:, : len(self.info.classes)]
 
 
 class _WeightsAsInputs(nn.Module):
@@ -50,16 +55,15 @@ class _WeightsAsInputs(nn.Module):
         super().__init__()
         self.names, self.call = names, partial(torch.func.functional_call, classifier)
 
-    def forward(self, waveform: Tensor, weights: list[Tensor]) -> tuple[Tensor, Tensor]:
-        outputs: tuple[Tensor, Tensor] = self.call(dict(zip(self.names, weights, strict=True)), (waveform,))
-        return outputs
+    def forward(self, waveform: Tensor, weights: list[Tensor]) -> list[Tensor]:
+        return list(self.call(dict(zip(self.names, weights, strict=True)), (waveform,)).values())
 
 
 def export_model(target: Path, classifier: Classifier, network: dict[str, object], heard: Heard) -> None:
     """`network` is what rebuilds the body. The file appears only once it agrees with torch."""
     info = classifier.eval().info
     weights = {name: value.contiguous() for name, value in classifier.state_dict().items() if value.is_floating_point()}
-    key = json.dumps([network, info.task, len(info.classes), classifier.body.classifier.out_features, list(weights)])
+    key = repr([network, info.sample_rate, info.task, info.classes, classifier.body.classifier, list(weights)])
     if key not in _graphs:
         _graphs[key] = _trace(classifier, weights, info.window)
     model = onnx.load_model_from_string(_graphs[key])
@@ -79,7 +83,7 @@ def check_against_torch(path: Path, classifier: Classifier) -> float:
     envelope = np.repeat(random.random((2, 32)) ** 4, scorer.info.window // 32 + 1, axis=1)[:, : scorer.info.window]
     windows = (0.3 * envelope * random.normal(size=envelope.shape)).astype(np.float32)
     with torch.no_grad():
-        expected = classifier(torch.from_numpy(windows))[0].numpy()
+        expected = classifier(torch.from_numpy(windows))[PROBABILITIES].numpy()
     difference = float(np.abs(scorer.run(windows) - expected).max())
     if not difference <= _TOLERANCE:
         raise EscError(f"The ONNX model differs from torch by {difference:.2g}, so it was not written.")
@@ -95,7 +99,7 @@ def _trace(classifier: Classifier, weights: dict[str, Tensor], window: int) -> b
             _WeightsAsInputs(classifier, list(weights)).eval(),
             (torch.zeros(1, window), list(weights.values())),
             input_names=[INPUT, *(name.removeprefix("body.") for name in weights)],
-            output_names=[PROBABILITIES, EMBEDDING],
+            output_names=list(classifier(torch.zeros(1, window))),
             opset_version=_OPSET,
             dynamo=True,
             verbose=False,

@@ -78,8 +78,7 @@ class Trainer:
         """Learn from one batch, and return its loss."""
         features, shares = self.batches.draw(size)
         with self.hardware.autocast():
-            logits = self.body(features)
-        loss = self.plan.task.loss(logits.float(), shares)
+            loss = self.body.loss(features, shares, self.plan.task)
         loss.backward()
         self.optimizer.step(progress)
         return loss.detach()

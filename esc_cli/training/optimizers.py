@@ -1,5 +1,6 @@
 """Optimisers and their schedules."""
 
+import math
 from typing import Any
 
 import torch
@@ -16,7 +17,10 @@ def rate_factor(config: Train, progress: float) -> float:
     """The share of the full learning rate, `progress` of the way through training."""
     if config.schedule == "steps":
         return 0.1 ** (sum(progress >= point for point in _STEP_DOWN_AT) + (progress < config.warmup))
-    return progress / config.warmup if progress < config.warmup else (1 - progress) / (1 - config.warmup)
+    if progress < config.warmup:
+        return progress / config.warmup
+    left = (1 - progress) / (1 - config.warmup)
+    return left if config.schedule == "linear" else (1 - math.cos(math.pi * left)) / 2
 
 
 class Optimizer:

@@ -11,9 +11,9 @@ from esc_cli.inference.model_file import BUNDLED_NAME, fold_models, locate_model
 from esc_cli.models.body import Body
 from esc_cli.models.build import build_body
 from esc_cli.models.cnn import MEL_STRIDE
-from esc_cli.models.frontends import Frontend, build_frontend, frame_count
+from esc_cli.models.frontends import Frontend, build_frontend
 from esc_cli.recipe.schema import MEL_AUGMENTATIONS, NETWORK_SECTIONS, Augment, TrainRecipe
-from esc_cli.tasks import MultiLabel, SingleLabel, Task
+from esc_cli.tasks import TASKS, SingleLabel, Task
 from esc_cli.training.transfer import TrainedModel
 
 USUAL_RATE = 16_000
@@ -30,9 +30,9 @@ class Plan:
     bandwidth_hz: int
     frontend_bandwidth_hz: int  # that the mel bands span; a starting model's, where there is one
 
-    @property
+    @cached_property
     def task(self) -> Task:
-        return MultiLabel() if self.store.is_multi_label else SingleLabel()
+        return TASKS[self.store.task_name](self.store.classes)
 
     @property
     def has_background(self) -> bool:
@@ -41,12 +41,12 @@ class Plan:
     @property
     def rejects_unfamiliar(self) -> bool:
         """Recordings of real background teach the same thing better."""
-        is_possible = self.recipe.augment.steady_negatives and not self.store.is_multi_label
+        is_possible = self.recipe.augment.steady_negatives and isinstance(self.task, SingleLabel)
         return self.recipe.train.reject_unfamiliar and is_possible and not self.store.has_background
 
     @cached_property
     def frontend(self) -> Frontend:
-        return build_frontend(self.recipe.frontend, self.sample_rate, self.frontend_bandwidth_hz)
+        return build_frontend(self.recipe.analysis, self.sample_rate, self.frontend_bandwidth_hz)
 
     def new_body(self) -> Body:
         outputs = self.task.outputs(len(self.store.classes), self.has_background)
@@ -55,11 +55,11 @@ class Plan:
     def folds(self) -> list[int | None]:
         """The models to train, by the fold that each leaves out. None is the final model, on all clips."""
         fold, folds = self.recipe.fold, self.store.folds
-        if fold == "none" or (fold == "all" and len(folds) < 2):
+        if fold == "none" or (fold == "all" and not self.store.can_hold_out):
             return [None]
         if fold == "all":
             return [*folds, None] if self.recipe.train.final_model else [*folds]
-        if fold not in folds or len(folds) < 2:
+        if fold not in folds or not self.store.can_hold_out:
             known = ", ".join(map(str, folds))
             raise UsageError(f"Cannot hold out fold {fold}: the folds of {self.store.folder} are {known}.")
         return [fold]
@@ -128,12 +128,13 @@ def _refuse_if_deaf(store: Store, bandwidth_hz: int, listener: str) -> None:
 
 
 def _check_shapes(plan: Plan) -> None:
-    recipe, frontend = plan.recipe, plan.frontend
-    if recipe.model.backbone:
+    recipe = plan.recipe
+    if recipe.model.backbone or (recipe.model.playback and recipe.model.playback.encoder != "convolutional"):
         return
-    frames = frame_count(frontend, recipe.crop)
     if recipe.frontend.kind == "waveform":
-        frames = (frames - 17) // 4 // (plan.sample_rate // 400)
+        frames = (recipe.crop - 17) // 4 // (plan.sample_rate // 400)
+    else:
+        frames = (recipe.crop - recipe.frontend.frame) // recipe.frontend.hop + 1
     if frames // (2 if recipe.frontend.kind == "waveform" else MEL_STRIDE[1]) >> len(recipe.model.widths) < 1:
         raise UsageError(
             f"{recipe.crop} samples are too few to be pooled by {len(recipe.model.widths)} blocks. "

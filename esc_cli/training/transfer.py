@@ -71,5 +71,5 @@ def load_classifier(path: Path) -> Classifier:
     if "familiarity.limit" in weights:
         familiarity = Familiarity(*weights["familiarity.directions"].shape)
         familiarity.load_state_dict({name: weights[f"familiarity.{name}"] for name in familiarity.state_dict()})
-    frontend = build_frontend(model.network.frontend, model.info.sample_rate, model.mel_top_hz)
+    frontend = build_frontend(model.network.analysis, model.info.sample_rate, model.mel_top_hz)
     return Classifier(frontend, body, model.info, familiarity).eval()

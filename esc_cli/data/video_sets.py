@@ -1,0 +1,180 @@
+"""AudioSet, VGG-Sound and EPIC-KITCHENS-100: their annotation files, over whatever media the user has."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from esc_cli.annotations.table import Row, first_lines, read_table
+from esc_cli.audio.decode import Recording
+from esc_cli.data.label_table import clips_of_rows
+from esc_cli.data.listing import FileIndex, Findings, Listing
+from esc_cli.errors import AudioError, UsageError
+from esc_cli.parallel import ordered_map
+from esc_cli.tasks import HEAD_MARK, MultiLabel, SeveralHeads, SingleLabel, Task
+
+SAMPLE_RATE = 16_000
+TEST_FOLD, TRAINING_FOLD = 1, 0
+
+_CLIP_SECONDS = 10
+_TEST_SPLIT = re.compile(r"(?<![a-z])(eval|evaluation|test|val|validation)(?![a-z])", re.IGNORECASE)
+# As downloaders name them: ID, YID, ID_START, ID_START_END, or a title and [ID].
+_YOUTUBE_NAME = re.compile(r"(?:Y|.*\[)?(?P<id>[\w-]{11})\]?(?:[_-](?P<start>\d+(?:\.\d+)?)(?:[_-][\d.]+)?)?", re.ASCII)
+_VGG_FILE = re.compile(r"(?P<id>[\w-]{11})_(?P<start>\d{6})\.mp4", re.IGNORECASE)
+
+Labelled = list[tuple[Row, list[str]]]
+
+
+@dataclass(frozen=True)
+class _Layout:
+    name: str
+    task: type[Task]
+    is_own_line: Callable[[list[str]], object]
+    read: Callable[[list[Path], FileIndex], Labelled]
+
+
+def read_video_set(labels: Path, index: FileIndex, findings: Findings) -> Listing | None:
+    """The set whose annotations `labels` is or holds, if any."""
+    tables = _tables_in(labels) if labels.is_dir() else [labels]
+    heads = {table: _head(table) for table in tables}
+    for layout in _LAYOUTS:
+        if own := [table for table in tables if any(map(layout.is_own_line, heads[table]))]:
+            return _listing(layout, layout.read(own, index), index, findings)
+    return None
+
+
+def _listing(layout: _Layout, labelled: Labelled, index: FileIndex, findings: Findings) -> Listing:
+    present = [row for row, _ in labelled if row["file"]]
+    if not present:
+        example = f", such as {labelled[0][0]['id']}" if labelled else ""
+        raise UsageError(f"{index.root} has media for none of the {len(labelled):,} rows of {layout.name}{example}.")
+    # Videos vanish from YouTube all the time, so this is no failure.
+    if missing := [f"{row.where}: {row['id']}" for row, _ in labelled if not row["file"]]:
+        findings.remark(f"Left out of {len(labelled):,} rows, as their media is missing", *missing)
+    labels = {row.where: names for row, names in labelled}
+    clips = clips_of_rows(present, index, findings, lambda row: labels[row.where])
+    if len({clip.fold for clip in clips}) == 2:
+        return Listing(clips, layout.name, SAMPLE_RATE, layout.task.name, TRAINING_FOLD)
+    return Listing([replace(clip, fold=None) for clip in clips], layout.name, SAMPLE_RATE, layout.task.name)
+
+
+def _audioset(tables: list[Path], index: FileIndex) -> Labelled:
+    names = _audioset_names([tables[0].parent, index.root])
+    columns = {"id": ["YTID"], "start": ["start_seconds"], "end": ["end_seconds"], "label": ["positive_labels"]}
+    rows = [_in_split(row, table.stem) for table in tables for row in read_table(table, columns, {})]
+    labelled = []
+    for row in _with_youtube_media(rows, index):
+        mids = [mid.strip() for mid in row["label"].split(",") if mid.strip()]
+        if unknown := [mid for mid in mids if mid not in names]:
+            raise row.error(f"'{unknown[0]}' is not in AudioSet's class list.")
+        labelled.append((row, [names[mid] for mid in mids]))
+    return labelled
+
+
+def _audioset_names(folders: list[Path]) -> dict[str, str]:
+    for table in (table for folder in folders for table in _tables_in(folder)):
+        if "class_labels_indices" in table.name.lower():
+            rows = read_table(table, {"mid": ["mid"], "name": ["display_name"]}, {})
+            return {row["mid"]: row["name"] for row in rows}
+    raise UsageError(f"AudioSet names its classes in class_labels_indices.csv. Put that file in {folders[0]}.")
+
+
+def _vggsound_headings(line: list[str]) -> list[str] | None:
+    """Its files have none. `train.csv` and `test.csv` have one layout, and `vggsound.csv` another."""
+    cells = [cell.strip() for cell in line]
+    if len(cells) >= 2 and _VGG_FILE.fullmatch(cells[0]):
+        return ["id", "label"]
+    is_whole_set = len(cells) >= 4 and re.fullmatch(r"[\w-]{11} \d+ (train|test)", f"{cells[0]} {cells[1]} {cells[3]}")
+    return ["id", "second", "label", "split"] if is_whole_set else None
+
+
+def _vggsound(tables: list[Path], index: FileIndex) -> Labelled:
+    rows = []
+    for table in tables:
+        optional = {"second": ["second"], "split": ["split"]}
+        for row in read_table(table, {"id": ["id"], "label": ["label"]}, optional, _vggsound_headings):
+            if match := _VGG_FILE.fullmatch(row["id"]):
+                row = _changed(row, id=match["id"], second=match["start"])
+            start = row.seconds("second") or 0
+            rows.append(_in_split(_changed(row, start=start, end=start + _CLIP_SECONDS), row["split"] or table.stem))
+    return [(row, [row["label"]] * bool(row["label"])) for row in _with_youtube_media(rows, index)]
+
+
+def _epic_kitchens(tables: list[Path], index: FileIndex) -> Labelled:
+    columns = {name: [name] for name in ("verb", "verb_class", "noun", "noun_class")}
+    columns |= {"id": ["video_id"], "start": ["start_timestamp"], "end": ["stop_timestamp"]}
+    rows = [_in_split(row, table.stem) for table in tables for row in read_table(table, columns, {})]
+    names = {head: _epic_names(rows, head) for head in ("verb", "noun")}
+    labelled = []
+    for row in rows:
+        video = index.find(row["id"], row.where)
+        labels = [names[head][row[f"{head}_class"]] for head in names]
+        labelled.append((_changed(row, file=index.name(video) if video else ""), labels))
+    return labelled
+
+
+def _epic_names(rows: list[Row], head: str) -> dict[str, str]:
+    """A class is a number that several words share. It goes by the commonest."""
+    words: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in rows:
+        if not row[f"{head}_class"].isdecimal():
+            raise row.error(f"{head}_class '{row[f'{head}_class']}' is not a whole number.")
+        words[row[f"{head}_class"]][row[head].lower()] += 1
+    usual = {number: counts.most_common(1)[0][0] for number, counts in words.items()}
+    uses = Counter(usual.values())
+    return {number: f"{head}{HEAD_MARK}{word}" + f" {number}" * (uses[word] > 1) for number, word in usual.items()}
+
+
+def _with_youtube_media(rows: list[Row], index: FileIndex) -> list[Row]:
+    """Each row with its file, if there is one. Its times stay only where that is a whole video, not the cut clip."""
+    files: dict[tuple[str, float | None], Path] = {}
+    for path in index.files:
+        if match := _YOUTUBE_NAME.fullmatch(path.stem):
+            files.setdefault((match["id"], float(match["start"]) if match["start"] else None), path)
+
+    def located(row: Row) -> Row:
+        start = row.span()[0]
+        cut = files.get((row["id"], start)) or files.get((row["id"], 1000 * start))
+        if (path := cut or files.get((row["id"], None))) is None:
+            return row
+        times = {"start": "", "end": ""} if cut or _is_one_clip(path) else {}
+        return _changed(row, file=index.name(path), group=row["id"], **times)
+
+    return list(ordered_map(located, rows))
+
+
+def _is_one_clip(path: Path) -> bool:
+    with suppress(AudioError), Recording(path) as recording:  # a bad file is reported when it is decoded
+        return (recording.declared_seconds or 0) <= _CLIP_SECONDS + 1
+    return True
+
+
+def _in_split(row: Row, name: str) -> Row:
+    return _changed(row, fold=TEST_FOLD if _TEST_SPLIT.search(name) else TRAINING_FOLD)
+
+
+def _changed(row: Row, **cells: object) -> Row:
+    return Row(row.where, row.cells | {name: str(value) for name, value in cells.items()})
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() == ".csv")
+
+
+def _head(table: Path) -> list[list[str]]:
+    with suppress(UsageError):  # whoever reads it as a table says what is wrong
+        return first_lines(table)
+    return []
+
+
+def _has(*headings: str) -> Callable[[list[str]], bool]:
+    return lambda line: set(headings) <= {re.sub(r"[\W_]", "", cell).lower() for cell in line}
+
+
+_LAYOUTS = (
+    _Layout("audioset", MultiLabel, _has("ytid", "positivelabels"), _audioset),
+    _Layout("vggsound", SingleLabel, _vggsound_headings, _vggsound),
+    _Layout("epic-kitchens", SeveralHeads, _has("videoid", "verbclass", "nounclass"), _epic_kitchens),
+)

@@ -1,0 +1,1 @@
+"""PlayItBack: listen, pick the telling segments, replay them slower, decide again."""

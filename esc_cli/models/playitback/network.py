@@ -1,0 +1,137 @@
+"""The PlayItBack body.
+
+    for each playback    spectrogram at its times and hop → encoder → decoder → shared classifier
+    between playbacks    slot attention → saliency → frames above its mean → the next playback's times
+
+Cutting has no gradient, so the slots learn from a loss of their own. A linear probe, trained on whole clips,
+scores each moment, and the saliency should peak where it finds the true class. A prediction is the mean of
+all playbacks' logits.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from esc_cli.models.body import Body
+from esc_cli.models.playitback.decoder import Decoder
+from esc_cli.models.playitback.encoders import ConvEncoder, MViTEncoder
+from esc_cli.models.playitback.replay import kept_frames, listen, replay, stretched
+from esc_cli.models.playitback.slots import SlotAttention
+from esc_cli.recipe import schema
+from esc_cli.tasks import MultiLabel, Task
+
+_RANDOM_STEPS = 8  # about as many ups and downs as a learned curve has
+
+
+@dataclass(frozen=True)
+class Heard:
+    """One playback. The last has no saliency, as nothing is replayed after it."""
+
+    power: Tensor  # [clips, frames, bands]
+    times: Tensor  # [clips, frames], in the front end's frames
+    embedding: Tensor
+    curves: Tensor | None = None  # [clips, channels, positions]: the encoder's features over time
+    slot_scores: Tensor | None = None  # [clips, positions]: the logarithm of the slots' saliency
+    saliency: Tensor | None = None  # [clips, frames]: what decided the next playback
+
+
+class PlayItBack(Body):
+    class_layers = ("classifier.", "probe.")
+
+    def __init__(self, recipe: schema.TrainRecipe, config: schema.Playback, outputs: int) -> None:
+        super().__init__(config.width, outputs)
+        self.config, bands, finest = config, recipe.frontend.bands, recipe.analysis.hop
+        self.hops = [(recipe.frontend.hop - index * config.hop_step) / finest for index in range(config.replays + 1)]
+        self.encoder = (
+            ConvEncoder(recipe.model, bands, len(self.hops))
+            if config.encoder == "convolutional"
+            else MViTEncoder(config.encoder, bands, recipe.audio.window // recipe.frontend.hop + 1)
+        )
+        self.decoder, self.dropout = Decoder(self.encoder.channels, config), nn.Dropout(recipe.model.dropout)
+        self.slots = nn.ModuleList(
+            SlotAttention(self.encoder.channels, config.positions, config.slot_iterations) for _ in self.hops[1:]
+        )
+        if config.replays:
+            self.probe = nn.Linear(self.encoder.channels, outputs)
+        if config.selection == "random":
+            self.chance = nn.Buffer(torch.rand(config.replays, 1, 1, _RANDOM_STEPS))  # predictions must repeat
+
+    def hear(self, features: Tensor) -> list[Heard]:
+        clips, frames = len(features), round((features.shape[1] - 1) / self.hops[0]) + 1
+        step = features.new_full((clips, 1), self.hops[0])
+        times = torch.arange(frames, device=features.device) * step
+        latents, heard = self.decoder.start.expand(clips, -1, -1), []
+        for index, hop in enumerate(self.hops):
+            power = listen(features, times, hop)
+            maps = self.encoder(power, index)
+            latents = self.decoder(latents, maps, index)
+            embedding = self.dropout(self.decoder.pooled(latents))
+            if index == self.config.replays:
+                heard.append(Heard(power, times, embedding))
+                break
+            with torch.autocast(features.device.type, enabled=False):  # times need more than bf16's eight bits
+                curves = stretched(maps.mean(2).float(), self.config.positions)
+                scores = self.slots[index](curves.detach())
+                saliency = stretched(self._guide(scores, index), frames)[:, 0]
+                heard.append(Heard(power, times, embedding, curves, scores, saliency))
+                times, step = replay(times, step, kept_frames(saliency))
+        return heard
+
+    def embed(self, features: Tensor) -> Tensor:
+        return self.explain(features)[0]
+
+    def explain(self, features: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        heard = self.hear(features)
+        saliency = [torch.ones_like(each.times) if each.saliency is None else each.saliency for each in heard]
+        embeddings = torch.stack([each.embedding for each in heard], 1)
+        return embeddings.mean(1), {
+            "playback_logits": self.classifier(embeddings),
+            "playback_power": torch.stack([each.power for each in heard], 1),
+            "playback_times": torch.stack([each.times for each in heard], 1),
+            "saliency": torch.stack(saliency, 1),
+        }
+
+    def loss(self, features: Tensor, shares: Tensor, task: Task) -> Tensor:
+        heard, beta = self.hear(features), self.config.beta
+        logits = [self.classifier(each.embedding).float() for each in heard]
+        total = task.loss(logits[0], shares) + beta * sum(task.loss(later, shares) for later in logits[1:])
+        confidences = [true_class_probability(task.activate(each), shares) for each in logits]
+        total = total + (1 - beta) * rank_loss(confidences, self.config.margin, shares.any(1))
+        for each in heard:
+            if each.curves is not None and each.slot_scores is not None:
+                total = total + self._slot_loss(each.curves, each.slot_scores, shares) / self.config.replays
+        return total
+
+    def _slot_loss(self, curves: Tensor, scores: Tensor, shares: Tensor) -> Tensor:
+        moments = self.probe(curves.mT).float()[..., : shares.shape[1]]  # [clips, positions, classes]
+        # Each class is judged alone, by its best moments, so that none can be known by the others' absence.
+        pooled = moments.logsumexp(1) - math.log(moments.shape[1] * moments.shape[2])
+        evidence = (moments.detach() * shares[:, None]).sum(2)
+        # Standardised, so that how much is replayed does not depend on how sure the probe is.
+        target = functional.layer_norm(evidence, evidence.shape[1:]).softmax(1)
+        return MultiLabel().loss(pooled, shares) + functional.kl_div(scores, target, reduction="batchmean")
+
+    def _guide(self, scores: Tensor, index: int) -> Tensor:
+        """The curve [clips, 1, steps] that decides what is replayed."""
+        if self.config.selection == "learned":
+            return scores.detach().exp()[:, None] * scores.shape[1]
+        chance = self.chance[index].expand(len(scores), -1, -1)
+        return torch.rand_like(chance) if self.training else chance
+
+
+def true_class_probability(probabilities: Tensor, shares: Tensor) -> Tensor:
+    """With several true classes, or a mixture, their mean weighted by `shares`."""
+    return (probabilities[:, : shares.shape[1]] * shares).sum(1) / shares.sum(1).clamp(min=1e-6)
+
+
+def rank_loss(confidences: list[Tensor], margin: float, is_labelled: Tensor) -> Tensor:
+    """Each playback should beat each earlier one by the margin, which counts for less the further back that lies."""
+    total = torch.zeros_like(confidences[0])
+    for later, own in enumerate(confidences):
+        for earlier, reference in enumerate(confidences[:later]):
+            # The earlier one is only a reference: it must not gain by doubting.
+            total = total + (margin + reference.detach() - own).relu() / (later - earlier)
+    return (total * is_labelled).mean()

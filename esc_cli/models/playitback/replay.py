@@ -1,0 +1,46 @@
+"""Choosing segments and replaying them, at a size that never depends on the data.
+
+A playback is known by its `times` [clips, frames]: where in the front end's frames each of its own lies.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_FLAT = 1e-4
+
+
+def stretched(curve: Tensor, length: int) -> Tensor:
+    """[clips, rows, steps] to [clips, rows, length]."""
+    return functional.interpolate(curve, length, mode="linear")
+
+
+def kept_frames(saliency: Tensor) -> Tensor:
+    """Ones where a curve [clips, frames] lies above its mean; all ones where it is flat."""
+    is_flat = saliency.amax(1, keepdim=True) - saliency.amin(1, keepdim=True) < _FLAT
+    return ((saliency > saliency.mean(1, keepdim=True)) | is_flat).float()
+
+
+def replay(times: Tensor, step: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
+    """Join the kept frames in order, and spread them over as many frames as before.
+
+    `step` [clips, 1] is the time from one frame to the next. Returns the new times and step.
+    """
+    # Kept frames move to the front, and the others to the back.
+    places = torch.where(kept > 0, kept.cumsum(1) - 1, kept.shape[1] - (1 - kept).cumsum(1))
+    joined = times.scatter(1, places.long(), times)
+    share = kept.mean(1, keepdim=True)
+    wanted = (torch.arange(kept.shape[1], device=kept.device) + 0.5) * share  # counted in kept frames
+    return joined.gather(1, wanted.long()) + (wanted - wanted.floor() - 0.5) * step, step * share
+
+
+def listen(power: Tensor, times: Tensor, hop: float) -> Tensor:
+    """The frames at `times` of the analysis whose hop is `hop` times that of `power` [clips, frames, bands]."""
+    clips, frames, bands = power.shape
+    at = ((times / hop).round() * hop).clamp(0, frames - 1)
+    below = at.floor().clamp(max=frames - 2)
+    rows = (below.long() + frames * torch.arange(clips, device=power.device)[:, None]).flatten()
+    first, second = (power.flatten(0, 1).index_select(0, row).view(clips, -1, bands) for row in (rows, rows + 1))
+    weight = (at - below)[..., None]
+    # Not `lerp`, whose difference can round a faint band beside a loud one below zero.
+    return first * (1 - weight) + second * weight

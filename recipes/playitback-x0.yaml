@@ -1,0 +1,6 @@
+# esc train --recipe playitback-x0
+description: PlayItBack at the paper's size, with no replay.
+extends: playitback-x3
+model:
+  playback:
+    replays: 0

@@ -1,0 +1,6 @@
+# esc train --recipe playitback-x1
+description: PlayItBack at the paper's size, with one replay.
+extends: playitback-x3
+model:
+  playback:
+    replays: 1

@@ -1,0 +1,175 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from esc_cli.audio.tempo import slowed
+from esc_cli.inference.explain import segments_of
+from esc_cli.inference.scorer import PLAYBACK_OUTPUTS, Scorer
+from esc_cli.models.build import build_body, count_parameters
+from esc_cli.models.frontends import MelPower
+from esc_cli.models.playitback.network import rank_loss, true_class_probability
+from esc_cli.models.playitback.replay import kept_frames, listen, replay
+from esc_cli.recipe.load import load_recipe
+from esc_cli.recipe.schema import Frontend, TrainRecipe
+from esc_cli.tasks import SingleLabel
+from esc_cli.training.transfer import load_classifier
+from tests import sounds
+from tests.conftest import esc, predictions
+
+TINY = Path(__file__).with_name("tiny-playitback.yaml")
+WINDOW, EVENT = 20_832, 2400
+
+
+def hidden_event(label, seed):
+    """Noise with 0.15 s of a class somewhere in it, and where that starts."""
+    random = np.random.default_rng([seed, sounds.CLASSES.index(label)])
+    sound, start = random.normal(0, 0.05, WINDOW).astype(np.float32), int(random.integers(WINDOW - EVENT))
+    sound[start : start + EVENT] += 0.5 * sounds.make(label, seed, EVENT / sounds.RATE)
+    return sound, start
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    root = tmp_path_factory.mktemp("hidden")
+    for label in sounds.CLASSES:
+        for seed in range(20):
+            sounds.save(root / "sounds" / label / f"{seed}.wav", hidden_event(label, seed)[0])
+    esc("prepare", root / "sounds", "--out", root / "data")
+    esc("train", "--recipe", TINY, "--data", root / "data", "--fold", 1, "--out", root / "run")
+    return root / "run"
+
+
+def body_of(recipe, *settings):
+    torch.manual_seed(0)
+    return build_body(load_recipe(TrainRecipe, str(recipe), settings=settings), 16_000, 3)
+
+
+def test_a_replay_spreads_the_kept_segments_in_order_over_the_same_frames():
+    kept = torch.tensor([[0.0, 1, 1, 0, 0, 1, 1, 0]])
+    times, step = replay(torch.arange(8.0)[None], torch.ones(1, 1), kept)
+    assert times[0].tolist() == [0.75, 1.25, 1.75, 2.25, 4.75, 5.25, 5.75, 6.25]
+    nested, step = replay(times, step, torch.tensor([[0.0, 0, 0, 0, 1, 1, 0, 0]]))
+    assert step.item() == 1 / 8
+    assert nested[0].tolist() == pytest.approx(4.5 + (np.arange(8) + 0.5) / 8)
+
+
+def test_frames_above_the_mean_are_kept_and_a_flat_curve_keeps_all():
+    assert kept_frames(torch.tensor([[0.0, 3, 0, 1.5], [1, 1, 1, 1]])).tolist() == [[0, 1, 0, 1], [1, 1, 1, 1]]
+
+
+def test_each_replay_has_a_hop_one_millisecond_shorter():
+    recipe = load_recipe(TrainRecipe, "playitback-small")
+    body = build_body(recipe, 16_000, 3)
+    assert [hop * recipe.analysis.hop / 16 for hop in body.hops] == pytest.approx([10, 9, 8, 7])
+
+
+@pytest.mark.parametrize("hop", [160, 144, 128])
+def test_a_playback_is_close_to_an_analysis_at_its_own_hop(hop):
+    samples = torch.from_numpy(sounds.make("knock"))[None]
+    finest, own = (MelPower(Frontend(bands=32, hop=size), 16_000, 8000)(samples) for size in (112, hop))
+    heard = listen(finest, torch.arange(own.shape[1])[None] * hop / 112, hop / 112)
+    assert (10 * (heard / own).log10()).abs().median() < 0.5
+
+
+def test_rank_loss_is_the_papers():
+    confidences = [torch.tensor([value, 0.9]) for value in (0.6, 0.5, 0.62)]
+    expected = (0.05 + 0.6 - 0.5) + (0.05 + 0.6 - 0.62) / 2 + 0  # the last beats the second by over the margin
+    assert rank_loss(confidences, 0.05, torch.tensor([True, False])).item() == pytest.approx(expected / 2)
+    mixture = true_class_probability(torch.tensor([[0.5, 0.1, 0.4]]), torch.tensor([[0.75, 0.25]]))
+    assert mixture.item() == pytest.approx(0.4)
+
+
+def test_gradients_reach_every_part_the_slots_included():
+    body = body_of(TINY)
+    body.loss(torch.rand(4, 100, 24) ** 8, torch.eye(3)[[0, 1, 2, 0]], SingleLabel()).backward()
+    assert all(parameter.grad is not None for parameter in body.parameters())
+    for slots in body.slots:
+        layers = (slots.query[1], slots.key[1], slots.value[1], slots.refine[1])
+        weights = [slots.start, slots.update.weight_ih, *(layer.weight for layer in layers)]
+        assert all(weight.grad.abs().max() > 1e-9 for weight in weights)
+
+
+def test_trained_selection_finds_a_hidden_event_far_more_than_random_selection(trained):
+    clips = [hidden_event(label, seed) for label in sounds.CLASSES for seed in range(100, 120)]
+    starts = np.array([start for _, start in clips])[:, None]
+
+    def overlap(times):
+        return ((times >= starts) & (times < starts + EVENT)).mean()
+
+    scorer = Scorer(trained / "fold1/model.onnx", threads=1)
+    learned = np.stack([scorer.outputs(sound, ["playback_times"])[0][-1] for sound, _ in clips])
+    frontend = load_classifier(trained / "fold1/model.onnx").frontend
+    with torch.no_grad():
+        heard = body_of(TINY, "model.playback.selection=random").hear(
+            frontend(torch.from_numpy(np.stack([sound for sound, _ in clips])))
+        )
+    by_chance = overlap(heard[-1].times.numpy() * frontend.hop + frontend.frame / 2)
+    assert by_chance < 0.2
+    assert overlap(learned) > 2.5 * by_chance
+    assert ((learned >= starts) & (learned < starts + EVENT)).any(1).mean() > 0.8
+
+
+@pytest.mark.parametrize("selection", ["learned", "random"])
+def test_prediction_is_deterministic(selection):
+    body, features = body_of(TINY, f"model.playback.selection={selection}").eval(), torch.rand(2, 100, 24) ** 8
+    assert torch.equal(body(features), body(features))
+
+
+def test_explain_draws_each_playback_and_saves_its_sound(trained):
+    sound, start = hidden_event("beep", 200)
+    sounds.save(Path("beep.wav"), sound)
+    assert predictions("--model", trained, "--explain", "beep.wav")[0]["label"] == "beep"
+    (folder,) = Path("explained").iterdir()
+    assert sorted(path.name for path in folder.iterdir()) == [*(f"playback{n}.wav" for n in (1, 2, 3)), "playbacks.png"]
+
+    def beeping_seconds(number):
+        samples, rate = soundfile.read(folder / f"playback{number}.wav")
+        assert len(samples) == pytest.approx(WINDOW, abs=200)
+        spectra = np.abs(np.fft.rfft(samples[: len(samples) // 160 * 160].reshape(-1, 160)))
+        return (spectra[:, 24:32].max(1) > 5).sum() * 160 / rate
+
+    assert beeping_seconds(3) > 2 * beeping_seconds(1) > 0
+    times = Scorer(trained / "fold1/model.onnx").outputs(sound, PLAYBACK_OUTPUTS)[2]
+    assert any(begin < start + EVENT / 2 < end for begin, end in segments_of(times[-1]))
+
+
+def test_explain_is_refused_for_other_models():
+    assert "not one" in esc("predict", "--example", "--explain", exit_code=2).stderr
+    assert not Path("explained").exists()
+
+
+def test_slowed_sound_keeps_its_pitch():
+    slow = slowed(np.sin(np.arange(4000) * np.pi / 8).astype(np.float32), 16_000, 5)
+    assert len(slow) == 20_000
+    assert np.abs(np.fft.rfft(slow)).argmax() * 16_000 / len(slow) == pytest.approx(1000, abs=5)
+
+
+def test_a_playitback_run_evaluates_and_fine_tunes(trained, data):
+    assert json.loads(esc("evaluate", trained, "--format", "json").stdout)["accuracy"] > 0.9
+    esc("train", "--recipe", "finetune", "--from", trained, "--data", data, "--fold", 1, "--set", "train.epochs=1")
+    assert Scorer(next(Path("runs").glob("*/fold1/model.onnx"))).offers(PLAYBACK_OUTPUTS)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "millions"), [("mvitv2_tiny", 23.3), ("mvitv2_small", 34.0), ("mvitv2_base", 50.5)]
+)
+def test_the_encoders_have_their_published_sizes(encoder, millions):
+    pytest.importorskip("timm")
+    with torch.device("meta"):
+        body = body_of("playitback-x3", f"model.playback.encoder={encoder}")
+    assert count_parameters(body.encoder) / 1e6 == pytest.approx(millions, abs=0.1)
+
+
+def test_the_full_size_x3_takes_a_training_step_and_predicts():
+    pytest.importorskip("timm")
+    body, features = body_of("playitback-x3"), torch.rand(1, 140, 128) ** 8
+    before = body.slots[0].start.clone()
+    body.loss(features, torch.eye(3)[:1], SingleLabel()).backward()
+    torch.optim.SGD(body.parameters(), 1).step()
+    assert not torch.equal(before, body.slots[0].start)
+    with torch.no_grad():
+        assert body.eval().explain(features)[1]["playback_logits"].isfinite().sum() == 4 * 3
