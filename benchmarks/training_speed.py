@@ -58,10 +58,13 @@ def batch_rate(data: Path) -> float:
     from esc_cli.recipe.schema import TrainRecipe
     from esc_cli.training.batches import Batches
     from esc_cli.training.features import load_features
-    from esc_cli.training.hardware import choose_hardware
+    from esc_cli.training.hardware import Resources, choose_hardware
     from esc_cli.training.plan import make_plan
 
-    plan, device = make_plan(load_recipe(TrainRecipe, "ptfmsan"), Store.open(data)), choose_hardware("cpu").device
+    plan, device = (
+        make_plan(load_recipe(TrainRecipe, "ptfmsan"), Store.open(data)),
+        choose_hardware(Resources("cpu")).device,
+    )
     batches = Batches(plan, load_features(plan, data, device, Meter()), 1, device)
     return BATCH / step_seconds(lambda: batches.draw(BATCH))
 

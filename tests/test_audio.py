@@ -44,10 +44,10 @@ def test_a_clips_windows_are_whole_and_cover_it(length, window, fill):
 def test_sliding_covers_a_stream_wherever_its_blocks_end(sizes, window, share):
     ramp, blocks = ramp_in_blocks(sizes)
     hop = max(1, round(share * window))
-    found = [pair for starts, windows in slide(blocks, window, hop) for pair in zip(starts, windows, strict=True)]
+    found = list(slide(blocks, window, hop))
     assert all(np.array_equal(samples, ramp[start : start + window]) and start >= 0 for start, samples in found)
     assert {value for _, samples in found for value in samples} == set(ramp)
-    assert [start for start, _ in found] == [start for starts, _ in slide([ramp], window, hop) for start in starts]
+    assert [start for start, _ in found] == [start for start, _ in slide([ramp], window, hop)]
 
 
 @given(SIZES, strategies.lists(strategies.tuples(strategies.integers(0, 200), strategies.integers(0, 90)), max_size=5))

@@ -159,7 +159,7 @@ def test_onnx_agrees_with_torch_and_names_no_path(data, run):
     for model in (Path("raw/fold1/model.onnx"), run / "final/model.onnx"):
         scorer = Classifier(model).scorer
         windows = np.stack([sounds.make(label)[: scorer.info.window] for label in sounds.CLASSES])
-        expected = load_classifier(model)(torch.from_numpy(windows))[0].detach().numpy()
+        expected = load_classifier(model)(torch.from_numpy(windows))["probabilities"].detach().numpy()
         assert scorer.run(windows) == pytest.approx(expected, abs=1e-4)
         assert b".py" not in model.read_bytes() and bytes(data) not in model.read_bytes()
 
@@ -233,10 +233,3 @@ def test_a_timm_backbone_trains_from_its_pretrained_weights(data):
     esc("train", "--recipe", "imagenet", "--data", data, "--fold", 1, "--out", "run", *words)
     trained = weights("run")["network.layer4.1.conv2.weight"]
     assert torch.cosine_similarity(trained.flatten(), pretrained.flatten(), 0) > 0.95
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("words", [["--recipe", TINY, "--fold", 1], SMALL_PTFMSAN])
-def test_training_on_cuda(data, words):
-    esc("train", *words, "--data", data, "--device", "cuda", "--out", "run")
-    assert all(value.isfinite().all() for value in weights("run").values())

@@ -26,9 +26,9 @@ class Size:
 
 
 def size_of(plan: Plan) -> Size:
-    body = plan.new_body().eval()
+    body = plan.new_body().eval().requires_grad_(False)
     features = torch.ones(1, frame_count(plan.frontend, plan.recipe.audio.window), plan.frontend.bands)
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(display=False) as counter:
         body(features)
     return Size(count_parameters(body), counter.get_total_flops() // 2)
 

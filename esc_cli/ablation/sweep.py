@@ -1,8 +1,9 @@
 """`esc ablate`: train whatever cells are missing, and measure those that are there."""
 
 import json
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -22,12 +23,15 @@ from esc_cli.progress import Meter, spoken_duration
 from esc_cli.recipe.load import load_recipe
 from esc_cli.recipe.save import RECIPE_FILE, differences, save_recipe
 from esc_cli.recipe.tables import AblateRecipe
-from esc_cli.training.hardware import choose_hardware
+from esc_cli.training.hardware import Resources, choose_hardware
+from esc_cli.training.jobs import Job, run_at_once
 from esc_cli.training.plan import Plan, make_plan
 from esc_cli.training.run import train
+from esc_cli.training.team import ALONE, Team
 
 _CELLS = "cells"
 _HITS_FILE = "right.json"
+_CELL_FAILURES = (EscError, RuntimeError, MemoryError)  # torch reports lack of memory as RuntimeError
 
 
 @dataclass(frozen=True)
@@ -55,10 +59,12 @@ class TableResult:
 
 
 class Sweep:
-    def __init__(self, recipe: AblateRecipe, store: Store, out: Path | None, device: str, meter: Meter) -> None:
+    def __init__(
+        self, recipe: AblateRecipe, store: Store, out: Path | None, resources: Resources, meter: Meter
+    ) -> None:
         base = recipe.base.model_copy(update={"data": store.folder.resolve()})
         self.recipe = recipe.model_copy(update={"base": base, "seed": base.seed})
-        self.store, self.device, self.meter = store, device, meter
+        self.store, self.resources, self.meter = store, resources, meter
         self.out = out or RUNS_FOLDER / f"{store.folder.resolve().name}-{base.name}-{recipe.name}"
         self.cells = cells_of(recipe.table, base, store)
         self._existing = self._runs_nearby()
@@ -76,7 +82,7 @@ class Sweep:
         if pending := [run for run in self._plans if self._missing_folds(run)]:
             self.meter.start("Timing a few steps", None)
             plans, sizes = [self._plans[run] for run in pending], [self._sizes[run] for run in pending]
-            hardware = choose_hardware(self.device, self.recipe.base.train.precision)
+            hardware = choose_hardware(replace(self.resources, compiled=False), self.recipe.base.train.precision)
             with TemporaryDirectory() as scratch:
                 speeds = seconds_per_example(plans, sizes, hardware, Path(scratch))
             for run, plan, speed in zip(pending, plans, speeds, strict=True):
@@ -89,17 +95,45 @@ class Sweep:
             f"{100 * detectable_difference(self._test_clips()):.1f} points for it to show."
         )
 
-    def train(self) -> None:
-        self._record_recipe()
-        pending = [run for run in self._plans if self._missing_folds(run)]
-        for number, run in enumerate(pending, 1):
-            cell = next(cell for cell, runs in zip(self.cells, self._runs, strict=True) if run in runs)
-            self.meter.say(f"Run {number} of {len(pending)}: {cell.row}, {cell.column}")
-            try:
-                train(self._plans[run].recipe, self.store, run, self.device, self.meter)
-            except (EscError, RuntimeError, MemoryError) as error:  # torch reports lack of memory as RuntimeError
-                self._errors[run] = str(error).splitlines()[0]
-                self.meter.say(f"That cell failed, and the rest go on: {self._errors[run]}")
+    def train(self, team: Team = ALONE) -> None:
+        """Each of a team's members trains its own share of the runs."""
+        team.by_leader(self._record_recipe)
+        pending = team.by_leader(lambda: [run for run in self._plans if self._missing_folds(run)])
+        if team.size > 1:
+            pending = sorted(pending, key=lambda run: -self._sizes[run].multiply_adds)[team.index :: team.size]
+        if self.resources.jobs > 1 and len(pending) > 1:
+            self._train_at_once(pending)
+        else:
+            for number, run in enumerate(pending, 1):
+                self.meter.say(f"Run {number} of {len(pending)}: {self._title(run)}")
+                try:
+                    train(self._plans[run].recipe, self.store, run, self.resources, self.meter)
+                except _CELL_FAILURES as error:
+                    self._note(run, error)
+        for errors in team.gather(self._errors):
+            self._errors |= errors
+
+    def _train_at_once(self, runs: list[Path]) -> None:
+        alone, jobs = replace(self.resources, jobs=1), []
+        store = replace(self.store)  # without its mapped audio, which would be copied to every job
+        for run in runs:
+            recipe, folders = self._plans[run].recipe, [fold_folder(run, fold) for fold in self._folds]
+            jobs.append(Job(partial(train, recipe, store, run, alone, Meter()), folders, recipe.train.epochs))
+        with closing(run_at_once(jobs, self.resources.jobs, self.meter)) as endings:
+            for index, error in endings:
+                if error and not isinstance(error, _CELL_FAILURES):
+                    raise error
+                self.meter.say(f"Ended: {self._title(runs[index])}")
+                self._note(runs[index], error)
+
+    def _note(self, run: Path, error: BaseException | None) -> None:
+        if error:
+            self._errors[run] = (str(error) or type(error).__name__).splitlines()[0]
+            self.meter.say(f"That cell failed, and the rest go on: {self._errors[run]}")
+
+    def _title(self, run: Path) -> str:
+        cell = next(cell for cell, runs in zip(self.cells, self._runs, strict=True) if run in runs)
+        return f"{cell.row}, {cell.column}"
 
     def result(self) -> TableResult:
         measured, results = {}, []

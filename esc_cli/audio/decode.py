@@ -26,7 +26,7 @@ _CONTAINERS = (
 )
 _FILE_OPTIONS = {
     "format_whitelist": _CONTAINERS,
-    "max_size": str(2**15),  # WAV's default packets are so small that their overhead dominates
+    "max_size": str(2**14),  # WAV's default packets are so small that their overhead dominates
     "max_probe_packets": "1",  # FFmpeg would search all of a short WAV for another codec in disguise
 }
 # Before version 19, which needs Python 3.12, PyAV fails on a tag that is not UTF-8 unless told otherwise.
@@ -123,7 +123,8 @@ class Recording(Source):
 
 
 def _arrays(frames: list[av.AudioFrame]) -> Iterator[Samples]:
-    return (np.asarray(frame.to_ndarray(), np.float32).reshape(frame.samples, -1) for frame in frames)
+    for frame in frames:  # a view, where `to_ndarray` would copy
+        yield np.ndarray((frame.samples, frame.layout.nb_channels), np.float32, frame.planes[0])  # type: ignore[arg-type]
 
 
 def _open(path: Path) -> av.container.InputContainer:

@@ -33,19 +33,19 @@ def window_at(samples: Samples, start: int, window: int, fill: Fill) -> Samples:
     return np.pad(inside, (before, window - before - len(inside)))
 
 
-def slide(blocks: Iterable[Samples], window: int, hop: int) -> Iterator[tuple[list[int], Samples]]:
-    """Yield (starts, [count, window]) as soon as a stream holds them. `hop` is at most `window`.
+def slide(blocks: Iterable[Samples], window: int, hop: int) -> Iterator[tuple[int, Samples]]:
+    """Yield each start and window as soon as a stream holds it. `hop` is at most `window`.
 
     The last window is moved back to end with the stream. A stream shorter than one window yields itself.
     """
     held, held_from, start, heard_until = np.zeros(0, np.float32), 0, 0, 0
     for block in blocks:
         held = np.concatenate([held, block])
-        starts = list(range(start, held_from + len(held) - window + 1, hop))
+        starts = range(start, held_from + len(held) - window + 1, hop)
         if starts:
-            yield starts, np.stack([held[at - held_from : at - held_from + window] for at in starts])
+            yield from ((at, held[at - held_from : at - held_from + window]) for at in starts)
             start, heard_until = starts[-1] + hop, starts[-1] + window
             held, held_from = held[starts[-1] - held_from :], starts[-1]
     if held_from + len(held) > heard_until:
         last = held[-window:]
-        yield [held_from + len(held) - len(last)], last[None]
+        yield held_from + len(held) - len(last), last

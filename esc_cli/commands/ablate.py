@@ -1,9 +1,10 @@
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from esc_cli.commands.display import TerminalMeter, say, say_next, show, show_table
+from esc_cli.commands.resources import resource_options
 
 if TYPE_CHECKING:
     from esc_cli.ablation.formats import Sheet
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 @click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a recipe value in every cell.")
 @click.option("--dry-run", is_flag=True, help="Train nothing: show finished cells, and what the rest will cost.")
 @click.option("--format", "form", type=click.Choice(["table", "markdown", "latex", "csv", "json"]), default="table")
-@click.option("--device", type=click.Choice(["auto", "cpu", "cuda", "mps"]), default="auto")
+@resource_options
 def ablate(
     table: str | None,
     recipe: str | None,
@@ -39,7 +40,7 @@ def ablate(
     settings: tuple[str, ...],
     dry_run: bool,
     form: str,
-    device: str,
+    **resources: Any,
 ) -> None:
     """Train a table's cells, and test the paper's claims on them. The same command again resumes.
 
@@ -64,12 +65,17 @@ def ablate(
 
     from esc_cli.ablation.formats import save_table, sheet_of
     from esc_cli.ablation.sweep import Sweep
+    from esc_cli.training.hardware import Resources
+    from esc_cli.training.team import join_team
 
     with TerminalMeter() as meter:
-        sweep = Sweep(loaded, store, out, device, meter)
-        sweep.forecast()
-        if not dry_run:
-            sweep.train()
+        sweep = Sweep(loaded, store, out, Resources(**resources), meter)
+        with join_team() as team:
+            team.by_leader(sweep.forecast)
+            if not dry_run:
+                sweep.train(team)
+        if not team.leads:
+            return
         result = sweep.result()
     _print(sheet_of(result), form)
     if not dry_run:

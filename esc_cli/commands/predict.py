@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 from typing import Any
 
@@ -71,13 +72,15 @@ def predict(
       esc predict /media/card --classes dog,chainsaw --out events.csv --clips review/
       arecord -f dat | esc predict -
     """
-    from esc_cli.commands.prediction_output import write_batch, write_live
+    from esc_cli.commands.prediction_output import finish_share, write_batch, write_live
     from esc_cli.commands.prediction_table import Table
     from esc_cli.inference.batch import Batch, expand
     from esc_cli.inference.classifier import Classifier, Options
     from esc_cli.inference.formats import WRITERS
     from esc_cli.inference.model_file import EXAMPLE_SOUND
+    from esc_cli.parallel import core_count, current_rank
 
+    rank = current_rank()
     inputs, plot = _reclaim_input(inputs, plot, "plots")
     inputs, clips = _reclaim_input(inputs, clips, "clips")
     inputs, explain = _reclaim_input(inputs, explain, "explained")
@@ -90,16 +93,22 @@ def predict(
     if plot and plot.suffix.lower() == ".png" and len(files) > 1:
         raise click.UsageError(f"Each file gets a picture, so give --plot a folder, not {plot}.")
     chosen = Options(classes=classes, **{key: value for key, value in options.items() if value is not None})
-    # Several files keep the cores busy by themselves, and a live stream needs little.
-    classifier = Classifier(model, chosen, threads=None if len(files) == 1 and files != ["-"] else 1)
-    say(f"Model: {classifier.info.name}" + (f" ({classifier.scorer.path})" if model else " (ships with esc)"))
+    if rank.count > 1 and (not out or files == ["-"]):
+        raise click.UsageError("Under torchrun, give files and an --out that every rank can reach.")
+    # Many files keep the cores busy by themselves.
+    classifier = Classifier(model, chosen, threads=math.ceil(core_count() / math.ceil(len(files) / rank.count)))
+    if not rank.index:
+        say(f"Model: {classifier.info.name}" + (f" ({classifier.scorer.path})" if model else " (ships with esc)"))
     form = form or _FORMAT_OF_SUFFIX.get(out.suffix.lower() if out else "", "table")
     writer = (WRITERS | {"table": Table})[form](classifier.info.bandwidth_hz, chosen.channel)
 
     if files == ["-"]:
         failures = write_live(classifier, writer, out)
     else:
-        failures = write_batch(Batch(classifier, files, plot, clips, explain), writer, out)
+        batch = Batch(classifier, files, plot, clips, explain)
+        if out and rank.count > 1 and not finish_share(batch, writer, out, rank):
+            return  # the last rank to finish writes the output
+        failures = write_batch(batch, writer, out, wait=rank.count > 1)
     for written in filter(None, (out, plot, clips, explain)):
         say(f"Wrote {written}" if written.exists() else f"Nothing to write to {written}")
     if failures:

@@ -1,4 +1,4 @@
-"""Sending predictions to stdout or a file as they come. Each function returns how many inputs failed."""
+"""Sending predictions to stdout or a file as they come. `write_` functions return how many inputs failed."""
 
 import os
 import signal
@@ -13,15 +13,16 @@ from esc_cli.inference.batch import Batch
 from esc_cli.inference.classifier import Classifier
 from esc_cli.inference.formats import Outcome, Writer
 from esc_cli.inference.journal import open_journal
+from esc_cli.inference.sharing import score_share
+from esc_cli.parallel import Rank
 
 
-def write_batch(batch: Batch, writer: Writer, out: Path | None) -> int:
+def write_batch(batch: Batch, writer: Writer, out: Path | None, wait: bool) -> int:
     with TerminalMeter() as meter, ExitStack() as stack:
         write: Callable[[str], object] = _print
         journal, failures = None, 0
         if out:
-            settings = {"format": type(writer).__name__, **batch.settings()}
-            journal = stack.enter_context(open_journal(out, settings, batch.files))
+            journal = stack.enter_context(open_journal(out, _settings(batch, writer), batch.files, wait))
             draft = stack.enter_context(journal.output())
             write = stack.enter_context(draft.open("w", encoding="utf-8", errors="backslashreplace", newline="")).write
         write(writer.header())
@@ -33,6 +34,15 @@ def write_batch(batch: Batch, writer: Writer, out: Path | None) -> int:
                 failures += 1
                 meter.say(f"Error: {outcome.error}")
     return failures
+
+
+def finish_share(batch: Batch, writer: Writer, out: Path, rank: Rank) -> bool:
+    with TerminalMeter() as meter:
+        return score_share(batch, out, _settings(batch, writer), rank, meter)
+
+
+def _settings(batch: Batch, writer: Writer) -> dict[str, object]:
+    return {"format": type(writer).__name__, **batch.settings()}
 
 
 def write_live(classifier: Classifier, writer: Writer, out: Path | None) -> int:

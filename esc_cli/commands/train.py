@@ -1,9 +1,11 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
 from esc_cli.commands.display import TerminalMeter, say, say_next
 from esc_cli.commands.recipes import show_recipes
+from esc_cli.commands.resources import resource_options
 
 
 @click.command(short_help="Train a classifier from a recipe, with cross-validation.")
@@ -15,7 +17,7 @@ from esc_cli.commands.recipes import show_recipes
 @click.option("--from", "start", metavar="MODEL", help="A run or model file to start from, or `bundled`.")
 @click.option("--out", type=click.Path(path_type=Path), help="[default: runs/DATA-RECIPE]")
 @click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a recipe value.")
-@click.option("--device", type=click.Choice(["auto", "cpu", "cuda", "mps"]), default="auto", show_default=True)
+@resource_options
 def train(
     recipe: str | None,
     data: Path | None,
@@ -23,7 +25,7 @@ def train(
     start: str | None,
     out: Path | None,
     settings: tuple[str, ...],
-    device: str,
+    **resources: Any,
 ) -> None:
     """Train a model for each fold, then a final one on all clips. The same command again resumes.
 
@@ -32,6 +34,7 @@ def train(
       esc train --recipe quick
       esc train --recipe ptfmsan --fold 1 --set train.epochs=100
       esc train --recipe finetune --from runs/birds-best --data data/owls
+      torchrun --nproc-per-node 4 -m esc_cli train --recipe playitback-x3
     """
     if recipe is None:
         show_recipes()
@@ -48,8 +51,12 @@ def train(
     store = find_store(loaded.data)  # before torch, so that mistakes show at once
 
     from esc_cli.inference.model_file import fold_models
+    from esc_cli.progress import Meter
+    from esc_cli.training.hardware import Resources
     from esc_cli.training.run import train
+    from esc_cli.training.team import join_team
 
-    with TerminalMeter() as meter:
-        run = train(loaded, store, out, device, meter)
-    say_next(*[["evaluate", run]] * bool(fold_models(run)), ["predict", "--model", run, "FILE.wav"])
+    with TerminalMeter() as meter, join_team() as team:
+        run = train(loaded, store, out, Resources(**resources), meter if team.leads else Meter(), team)
+    if team.leads:
+        say_next(*[["evaluate", run]] * bool(fold_models(run)), ["predict", "--model", run, "FILE.wav"])

@@ -109,7 +109,7 @@ class Classifier:
                 yield block
 
         with self._open(sound, rate) as source:
-            windows = self.scorer.score_stream(remember_start(self._blocks(source)), self._hop)
+            windows = self.scorer.score_stream(remember_start(self._blocks(source)), self._hop, is_live=True)
             for event in self._events(tally.watch(windows), source):
                 on_event(event)
                 events.append(event)

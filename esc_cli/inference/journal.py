@@ -54,6 +54,16 @@ class Journal:
         """Whether the file was scored, and has not changed since."""
         return file in self._places and self._places[file][0] is not None and self._places[file][0] == stamp(file)
 
+    def has_tried(self, file: str) -> bool:
+        """Whether the file was scored as it is now, or failed."""
+        return file in self._places and self._places[file][0] in (None, stamp(file))
+
+    def take_over(self, other: "Journal") -> None:
+        """Move all of its results here."""
+        for file, (known, _) in other._places.items():
+            self.record(other.recall(file), known)
+        Path(other._file.name).unlink()
+
     def results_other_than(self, files: list[str]) -> list[str]:
         present = {file for file in files if stamp(file)}
         return sorted({file for file, (known, _) in self._places.items() if known} - present)
@@ -64,7 +74,9 @@ class Journal:
 
     def record(self, outcome: Outcome, stamp_before: list[int] | None) -> None:
         # A failure may pass, as when a card is pushed back in, so it is always tried again.
-        self._append({"stamp": None if outcome.error else stamp_before, "outcome": outcome.to_record()})
+        known = None if outcome.error else stamp_before
+        self._places[outcome.file] = (known, self._file.seek(0, os.SEEK_END))
+        self._append({"stamp": known, "outcome": outcome.to_record()})
 
     @contextmanager
     def output(self) -> Iterator[Path]:
@@ -80,10 +92,10 @@ class Journal:
 
 
 @contextmanager
-def open_journal(out: Path, settings: dict[str, object], files: list[str]) -> Iterator[Journal]:
+def open_journal(out: Path, settings: dict[str, object], files: list[str], wait: bool = False) -> Iterator[Journal]:
     if out.exists() and not out.is_file():
         raise UsageError(f"--out {out} is not a file. Name a file, or leave --out out to print.")
-    with exclusive(out), out.with_name(f".{out.name}.journal").open("a+b") as file:
+    with exclusive(out, wait), out.with_name(f".{out.name}.journal").open("a+b") as file:
         journal = Journal(file, out, settings)
         if out.exists() and (lost := journal.results_other_than(files)):
             raise UsageError(

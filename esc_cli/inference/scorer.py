@@ -12,7 +12,7 @@ from esc_cli.audio.samples import Samples, sounding_span
 from esc_cli.audio.windows import clip_starts, slide, window_at
 from esc_cli.errors import UsageError
 from esc_cli.inference.model_file import ModelInfo
-from esc_cli.parallel import core_count
+from esc_cli.parallel import ordered_map
 from esc_cli.tasks import Scores
 
 INPUT, PROBABILITIES, EMBEDDING = "waveform", "probabilities", "embedding"
@@ -32,7 +32,7 @@ class Scorer:
 
     def __init__(self, path: Path, threads: int | None = None) -> None:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or core_count()
+        options.intra_op_num_threads = 1  # threads get far more done on a window each than on one together
         options.log_severity_level = 4
         try:
             # From bytes, so that a graph cannot name other files to read.
@@ -44,7 +44,7 @@ class Scorer:
                 f"{path} is not a model file, or it is damaged. If it is part of a run, delete it and "
                 "repeat that `esc train`, which writes it again from the checkpoint."
             ) from None
-        self.path = path
+        self.path, self._threads = path, threads
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self.info = ModelInfo.from_metadata(self.metadata, path)
 
@@ -53,7 +53,8 @@ class Scorer:
 
     def run(self, windows: Samples, output: str = PROBABILITIES) -> Scores:
         """[windows, samples] to a row for each. One at a time stays in cache, and suits folded kernels."""
-        return np.stack([self.outputs(window, [output])[0] for window in windows])
+        threads = self._threads if len(windows) > 1 else 1
+        return np.stack(list(ordered_map(lambda window: self.outputs(window, [output])[0], windows, threads)))
 
     def offers(self, outputs: list[str]) -> bool:
         return set(outputs) <= {output.name for output in self._session.get_outputs()}
@@ -75,9 +76,13 @@ class Scorer:
             for start, window, scores in zip(starts, windows, self.run(windows, output), strict=True)
         ]
 
-    def score_stream(self, blocks: Iterable[Samples], hop: int, output: str = PROBABILITIES) -> Iterator[Window]:
-        for starts, pieces in slide(blocks, self.info.window, hop):
-            windows = pieces
-            if pieces.shape[1] < self.info.window:
-                windows = window_at(pieces[0], 0, self.info.window, self.info.fill)[None]
-            yield from map(Window, starts, pieces, windows, self.run(windows, output))
+    def score_stream(
+        self, blocks: Iterable[Samples], hop: int, output: str = PROBABILITIES, is_live: bool = False
+    ) -> Iterator[Window]:
+        def score(piece: tuple[int, Samples]) -> Window:
+            start, samples = piece
+            is_whole = len(samples) == self.info.window
+            window = samples if is_whole else window_at(samples, 0, self.info.window, self.info.fill)
+            return Window(start, samples, window, self.outputs(window, [output])[0])
+
+        return ordered_map(score, slide(blocks, self.info.window, hop), 1 if is_live else self._threads)

@@ -25,7 +25,7 @@ def save_checkpoint(folder: Path, body: Body, optimizer: Optimizer | None, log: 
     # Through memory, as torch.save reports a full disk as an obscure RuntimeError.
     torch.save(state, buffer := io.BytesIO())
     write_bytes(folder / CHECKPOINT_FILE, buffer.getbuffer())
-    _write_log(folder, log)
+    write_log(folder, log)
 
 
 def restore_checkpoint(folder: Path, body: Body, optimizer: Optimizer) -> Log:
@@ -42,11 +42,10 @@ def restore_checkpoint(folder: Path, body: Body, optimizer: Optimizer) -> Log:
     if state["optimizer"]:
         optimizer.restore(state["optimizer"])
     log: Log = state["log"]
-    _write_log(folder, log)  # a kill may have come between the two files
     return log
 
 
-def _write_log(folder: Path, log: Log) -> None:
+def write_log(folder: Path, log: Log) -> None:
     writer = csv.DictWriter(text := io.StringIO(), list(log[0]), lineterminator="\n")
     writer.writeheader()
     writer.writerows(log)

@@ -1,6 +1,7 @@
 """Between-class mixing (Eq. 16–17), a batch at a time."""
 
 import math
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -18,12 +19,17 @@ def a_weighting_db(hz: Tensor) -> Tensor:
 def peak_gain_db(waves: Tensor, rate: int) -> Tensor:
     """G of Eq. 17 for each of [clips, samples]: the A-weighted energy of its loudest frame."""
     frame = min(2 ** round(math.log2(_FRAME_SECONDS * rate)), waves.shape[1])
-    frames = waves.unfold(1, frame, frame // 2) * torch.hann_window(frame, device=waves.device)
-    weights = 10 ** (a_weighting_db(torch.fft.rfftfreq(frame, 1 / rate)) / 10)
-    energy = torch.view_as_real(torch.fft.rfft(frames)).flatten(2).square_() @ weights.repeat_interleave(2).to(
-        waves.device
-    )
+    window, weights = _analysis(frame, rate, waves.device)
+    spectra = torch.fft.rfft(waves.unfold(1, frame, frame // 2) * window)
+    energy = torch.view_as_real(spectra).flatten(2).square_() @ weights
     return (10 * energy.amax(1).log10()).clamp(min=_FLOOR_DB)
+
+
+@cache
+def _analysis(frame: int, rate: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The window, and a weight for each bin's real and imaginary part. Kept, as a copy to a GPU would stall it."""
+    weights = 10 ** (a_weighting_db(torch.fft.rfftfreq(frame, 1 / rate)) / 10)
+    return torch.hann_window(frame, device=device), weights.repeat_interleave(2).to(device)
 
 
 def amplitude_share(ratio: Tensor, first_db: Tensor, second_db: Tensor) -> Tensor:

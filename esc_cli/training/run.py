@@ -1,13 +1,17 @@
 """`esc train`: every fold of a recipe, then the final model, into one run folder."""
 
 import time
+from contextlib import closing, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+
+import torch
 
 from esc_cli.data.store import Store
 from esc_cli.evaluation.calibration import calibrate, default_threshold
 from esc_cli.evaluation.overlap import marks_of
-from esc_cli.evaluation.run_folder import RUNS_FOLDER, claim_run
+from esc_cli.evaluation.run_folder import RUNS_FOLDER, claim_run, training_data
 from esc_cli.evaluation.scoring import score_folds
 from esc_cli.files import exclusive
 from esc_cli.inference.model_file import MODEL_FILE, Heard, ModelInfo, fold_folder, fold_models
@@ -17,9 +21,11 @@ from esc_cli.progress import Meter, spoken_duration
 from esc_cli.recipe.schema import TrainRecipe
 from esc_cli.training.export import Classifier, export_model
 from esc_cli.training.features import load_features
-from esc_cli.training.hardware import Hardware, choose_hardware
+from esc_cli.training.hardware import Hardware, Resources, choose_hardware
+from esc_cli.training.jobs import Job, run_at_once
 from esc_cli.training.loop import Trainer
 from esc_cli.training.plan import Plan, make_plan
+from esc_cli.training.team import ALONE, Team
 from esc_cli.training.transfer import describe_network
 
 _SHORTEST_SECONDS = 0.1
@@ -28,43 +34,70 @@ _LONG_SECONDS = 2 * 3600
 
 
 def train(
-    recipe: TrainRecipe, store: Store, out: Path | None = None, device: str = "auto", meter: Meter | None = None
+    recipe: TrainRecipe, store: Store, out: Path | None, resources: Resources, meter: Meter, team: Team = ALONE
 ) -> Path:
     """Do whatever of the recipe the run folder still lacks, and return that folder."""
-    meter = meter or Meter()
-    hardware = choose_hardware(device, recipe.train.precision)
+    hardware = choose_hardware(resources, recipe.train.precision)
     plan = make_plan(recipe, store)
     run = out or RUNS_FOLDER / f"{plan.store.folder.resolve().name}-{recipe.name}"
     parameters = count_parameters(plan.new_body())  # a network that cannot be built should leave no folder
-    claim_run(run, plan.recipe, plan.store, hardware=str(hardware), start=_start_digest(plan))
-    pending = [fold for fold in plan.folds() if not _is_finished(plan, run, fold)]
+    machine = (
+        str(hardware) + f", {team.size} ranks" * (team.size > 1) + f", {resources.jobs} jobs" * (resources.jobs > 1)
+    )
+    team.by_leader(lambda: claim_run(run, plan.recipe, plan.store, hardware=machine, start=_start_digest(plan)))
+    pending = team.by_leader(lambda: [fold for fold in plan.folds() if not _is_finished(plan, run, fold)])
     if not pending:
         meter.say(f"{run} is already trained.")
         return run
-    meter.say(f"Training '{recipe.name}' ({parameters:,} parameters) on {plan.store.folder}, into {run}. {hardware}.")
+    meter.say(f"Training '{recipe.name}' ({parameters:,} parameters) on {plan.store.folder}, into {run}. {machine}.")
     if start := plan.starting_model(pending[0]):
         meter.say(f"The network and its first weights are those of: {start.info.name}.")
-    _train_folds(plan, run, pending, hardware, meter)
+    if resources.jobs > 1 and len(pending) > 1:
+        _train_at_once(plan, run, pending, resources, meter)
+        # The final model is calibrated by the folds, which may have ended after it.
+        pending = [fold for fold in pending if not _is_finished(plan, run, fold)]
+    if pending:
+        _train_folds(plan, run, pending, hardware, meter, team)
     return run
 
 
-def _train_folds(plan: Plan, run: Path, folds: list[int | None], hardware: Hardware, meter: Meter) -> None:
+def _train_folds(plan: Plan, run: Path, folds: list[int | None], hardware: Hardware, meter: Meter, team: Team) -> None:
     features = load_features(plan, run, hardware.device, meter)
     epochs = plan.recipe.train.epochs
     forecast = _Forecast(sum(epochs * sum(plan.batch_sizes(fold)) for fold in folds), meter)
     for fold in folds:
         folder = fold_folder(run, fold)
-        with exclusive(folder):
-            trainer = Trainer(plan, features, fold, folder, hardware)
-            title, done = "Final model" if fold is None else f"Fold {fold}", len(trainer.log)
+        with exclusive(folder) if team.leads else nullcontext():
+            trainer = Trainer(plan, features, fold, folder, hardware, team)
+            title, done = _title(fold), len(trainer.log)
             if 0 < done < epochs:
                 meter.say(f"{title}: resuming after epoch {done}.")
             forecast.examples -= done * sum(trainer.sizes)
             meter.start(title, (epochs - done) * sum(trainer.sizes))
             trainer.run(forecast.on_step)
-            _write_model(trainer, run, meter)
+            team.by_leader(partial(_write_model, trainer, run, meter))
             seconds = sum(epoch["seconds"] for epoch in trainer.log)
             meter.say(f"{title}: loss {trainer.log[-1]['loss']:.3f} after {spoken_duration(seconds)} of training.")
+
+
+def _train_at_once(plan: Plan, run: Path, folds: list[int | None], resources: Resources, meter: Meter) -> None:
+    load_features(plan, run, torch.device("cpu"), meter)  # here, where its progress shows
+    work = partial(_train_fold, plan.recipe, run, resources)
+    jobs = [Job(partial(work, fold), [fold_folder(run, fold)], plan.recipe.train.epochs) for fold in folds]
+    with closing(run_at_once(jobs, resources.jobs, meter)) as endings:
+        for index, error in endings:
+            if error:
+                raise error
+            meter.say(f"{_title(folds[index])} is trained.")
+
+
+def _train_fold(recipe: TrainRecipe, run: Path, resources: Resources, fold: int | None) -> None:
+    hardware = choose_hardware(resources, recipe.train.precision)
+    _train_folds(make_plan(recipe, training_data(run)), run, [fold], hardware, Meter(), ALONE)
+
+
+def _title(fold: int | None) -> str:
+    return "Final model" if fold is None else f"Fold {fold}"
 
 
 class _Forecast:

@@ -1,0 +1,31 @@
+"""The options, shared by `train` and `ablate`, that say how to use the machine."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import click
+
+from esc_cli.parallel import current_rank
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+
+def resource_options(command: Command) -> Command:
+    command = click.option(
+        "--compile", "compiled", is_flag=True, help="Use torch.compile, and CUDA graphs on a GPU. For long runs."
+    )(command)
+    command = click.option(
+        "--jobs",
+        type=click.IntRange(1, 256),
+        default=1,
+        metavar="N",
+        callback=_alone,
+        help="Train N models at once, which gets more from a GPU or many cores.",
+    )(command)
+    return click.option("--device", type=click.Choice(["auto", "cpu", "cuda", "mps"]), default="auto")(command)
+
+
+def _alone(context: click.Context, parameter: click.Parameter, jobs: int) -> int:
+    if jobs > 1 and current_rank().count > 1:
+        raise click.BadParameter("torchrun already runs several processes, so leave it out.")
+    return jobs
