@@ -22,6 +22,7 @@ from esc_cli.evaluation.scoring import score_folds
 from esc_cli.progress import Meter
 from esc_cli.recipe.load import load_recipe
 from esc_cli.recipe.schema import PrepareRecipe, TrainRecipe
+from esc_cli.training.hardware import Resources
 from esc_cli.training.run import train
 
 RECIPES = ("finetune", "quick")
@@ -56,7 +57,13 @@ def compare(urban: Path, clips: pd.DataFrame, size: str, scratch: Path) -> list[
             few = clips[clips.fold != fold].sample(frac=1, random_state=0).groupby("label").head(int(size))
             store = prepared(urban, pd.concat([few, clips[clips.fold == fold]]), scratch / str(fold))
             for recipe in RECIPES:
-                run = train(load_recipe(TrainRecipe, recipe, {"fold": fold}), store, scratch / f"{recipe}{fold}")
+                run = train(
+                    load_recipe(TrainRecipe, recipe, {"fold": fold}),
+                    store,
+                    scratch / f"{recipe}{fold}",
+                    Resources(),
+                    Meter(),
+                )
                 right[recipe] += hits(run, store)
     return [
         {

@@ -1,15 +1,12 @@
 # esc train --recipe best
-description: The most accurate from scratch, in about 10 minutes a fold on 2 cores.
+description: The most accurate from scratch. Four small networks that vote, in about 15 minutes a fold on 2 cores.
 extends: quick
 model:
-  embedding: 512
+  members: 4
+  widths: [48, 112, 208]
+  embedding: 320
 augment:
-  mix: 0.85
-  warp: 1.12
-  equaliser_db: 4
+  mix: 0.8
+  warp: 1.1
 train:
-  epochs: 160
-  examples_per_epoch: 1600
-  batch_size: 64
-  muon_rate: 0.015
-  weight_decay: 0.15
+  epochs: 60

@@ -1,10 +1,10 @@
 # esc train --recipe bundled --data data/esc50-background
 #
 # The second stage of the model that ships with esc; recipes/bundled/build.sh runs both. Each fold starts
-# from the same fold of `best`, so its held-out clips stay unheard.
-description: The model in the box. Teaches a run of `best` other rooms and codecs, and what to leave unlabelled.
-extends: best
-from: runs/esc50-best
+# from the same fold of `bundled-base`, so its held-out clips stay unheard.
+description: The model in the box. Teaches `bundled-base` other rooms and codecs, and what to leave unlabelled.
+extends: bundled-base
+from: runs/esc50-bundled-base
 augment:
   mix: 0.6
   equaliser_db: 6

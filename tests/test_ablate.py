@@ -1,6 +1,7 @@
 import csv
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from esc_cli.recipe.load import load_recipe
 from esc_cli.recipe.schema import TrainRecipe
 from esc_cli.training.export import Classifier, export_model
 from esc_cli.training.features import load_features
-from esc_cli.training.hardware import choose_hardware
+from esc_cli.training.hardware import Resources, choose_hardware
 from esc_cli.training.loop import Trainer
 from esc_cli.training.mixing import peak_gain_db
 from esc_cli.training.plan import make_plan
@@ -39,8 +40,12 @@ claims:
 """
 
 
+FULL_BAND = SimpleNamespace(bandwidth_hz=22_050)
+
+
 def recipes_of(number, *settings):
-    cells = cells_of(load_table(str(number))[1], load_recipe(TrainRecipe, "ptfmsan-short", settings=settings))
+    _, table, budget = load_table(str(number))
+    cells = cells_of(table, load_recipe(TrainRecipe, budget, settings=settings), FULL_BAND)
     return {(cell.row, cell.column): cell.recipe for cell in cells}
 
 
@@ -55,14 +60,22 @@ def test_the_tables_have_the_papers_cells_and_share_the_equal_ones():
     assert len(distinct(4).keys() & distinct(5).keys()) == 5
 
 
-def test_every_distinct_cell_takes_a_training_step(data):
-    store, hardware = Store.open(data), choose_hardware("cpu", "fp32")
-    for name, recipe in {k: v for number in (2, 4, 5, 6, 7, 8) for k, v in distinct(number, *NARROW).items()}.items():
+@pytest.mark.parametrize(
+    ("tables", "settings"),
+    [
+        ((2, 4, 5, 6, 7, 8), NARROW),
+        (("playbacks", "selection", "slots", "rank-loss", "sample-rate"), ["model.widths=[8]", "frontend.bands=16"]),
+    ],
+)
+def test_every_distinct_cell_takes_a_training_step(data, tables, settings):
+    store, hardware = Store.open(data), choose_hardware(Resources("cpu"), "fp32")
+    recipes = {name: recipe for table in tables for name, recipe in distinct(table, *settings).items()}
+    for name, recipe in recipes.items():
         plan = make_plan(recipe, store)
         trainer = Trainer(plan, load_features(plan, data, hardware.device, Meter()), 1, Path(name), hardware)
-        before = [parameter.clone() for parameter in trainer.body.blocks.parameters()]
+        before = [parameter.clone() for parameter in trainer.body.parameters()]
         assert trainer.step(4, 0.5).isfinite(), name
-        moved = [not torch.equal(*pair) for pair in zip(before, trainer.body.blocks.parameters(), strict=True)]
+        moved = [not torch.equal(*pair) for pair in zip(before, trainer.body.parameters(), strict=True)]
         assert np.mean(moved) > 0.8, name
 
 
@@ -106,6 +119,19 @@ def test_a_users_table_trains_shares_cells_survives_a_failure_and_repeats(data):
     again = esc("ablate", "--recipe", "runs/one/recipe.yaml", "--out", "runs/two", "--dry-run", "--format", "markdown")
     assert "1 of 3 runs to train" in again.stderr and f"| same | {100 * same['accuracy']:.2f} |" in again.stdout
     assert "another budget" in esc(*words, "--out", "runs/one", "--set", "train.batch_size=8", exit_code=2).stderr
+
+
+def test_the_sample_rate_table_keeps_durations_and_needs_full_band_sound(data):
+    fast = recipes_of("sample-rate")["X0, 32 kHz", "accuracy"]
+    assert (fast.audio.sample_rate, fast.frontend.hop, fast.audio.window) == (32_000, 320, 2 * 41_312)
+    assert "--sample-rate 32000" in esc("ablate", "--table", "sample-rate", "--data", data, exit_code=2).stderr
+
+
+def test_playitbacks_tables_use_their_own_budget(data):
+    words = ["--data", data, "--dry-run", "--format", "json", "--set", "train.batch_size=2"]
+    found = json.loads(esc("ablate", "--table", "playbacks", *words).stdout)
+    work = [cell["multiply_adds"] for cell in found["cells"]]
+    assert "playitback-small" in found["budget"] and work == pytest.approx(work[0] * np.arange(1, 5), rel=0.1)
 
 
 def test_a_bad_table_names_its_cause(data):

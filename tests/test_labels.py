@@ -1,3 +1,4 @@
+import contextlib
 from pathlib import Path
 
 import openpyxl
@@ -131,6 +132,18 @@ def write(name, text):
 def test_audacity_labels_with_frequency_lines_points_and_decimal_commas():
     found = read_annotations(write("a.txt", "1,500000\t2,500000\tgreat tit\r\n\\\t100\t900\r\n5,0\t5,0\towl\r\n"))
     assert [(a.start, a.end, a.label) for a in found] == [(1.5, 2.5, "great tit"), (4.5, 5.5, "owl")]
+
+
+@given(
+    strategies.sampled_from(["", "Begin Time (s)\tEnd Time (s)\tAnnotation\n"]),
+    strategies.lists(
+        strategies.sampled_from(["1", "2.5", "3,5", "1e9", "-1", "owl", "\\", '"', " ", *"\t\t\t\n"]), max_size=20
+    ),
+)
+def test_any_annotation_text_gives_ordered_spans_or_a_users_error(header, pieces):
+    Path("any.txt").write_text(header + "".join(pieces))
+    with contextlib.suppress(UsageError):
+        assert all(0 <= found.start < found.end for found in read_annotations(Path("any.txt")))
 
 
 def test_real_raven_tables(real_data):

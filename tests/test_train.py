@@ -222,6 +222,20 @@ def test_a_multi_label_model_reports_both_sounds_of_a_mixture():
     assert {event.label for event in events} == {"beep", "sweep"}
 
 
+def test_an_ensembles_members_each_learn_and_it_fine_tunes(data):
+    esc("train", "--recipe", TINY, "--data", data, "--fold", 1, "--out", "run", "--set", "model.members=2")
+    classifier = load_classifier(Path("run/fold1/model.onnx"))
+    features = classifier.frontend(torch.from_numpy(np.stack([sounds.make(label, 90) for label in sounds.CLASSES])))
+    body = classifier.body
+    logits = [
+        member.embed(features) @ weight.T + body.classifier.bias
+        for member, weight in zip(body.members, body.classifier.weight.chunk(2, 1), strict=True)
+    ]
+    assert [own.argmax(1).tolist() for own in logits] == [[0, 1, 2]] * 2 and not torch.allclose(*logits, atol=0.1)
+    torch.testing.assert_close(body(features), sum(logits) / 2)
+    esc("train", "--recipe", "finetune", "--from", "run", "--data", data, "--fold", 1, "--set", "train.epochs=1")
+
+
 def test_a_timm_backbone_trains_from_its_pretrained_weights(data):
     timm = pytest.importorskip("timm")
     small = ["audio.window=8320", "augment.crop=8320", "train.epochs=1", "train.examples_per_epoch=8"]

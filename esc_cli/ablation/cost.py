@@ -12,7 +12,7 @@ from esc_cli.models.build import count_parameters
 from esc_cli.models.frontends import frame_count
 from esc_cli.progress import Meter
 from esc_cli.training.features import load_features
-from esc_cli.training.hardware import Hardware
+from esc_cli.training.hardware import Hardware, naming_lack_of_memory
 from esc_cli.training.loop import Trainer
 from esc_cli.training.plan import Plan
 
@@ -41,6 +41,7 @@ def seconds_per_example(plans: list[Plan], sizes: list[Size], hardware: Hardware
     return [float(np.interp(size.multiply_adds, ends, timed)) for size in sizes]
 
 
+@naming_lack_of_memory()
 def _time_steps(plan: Plan, hardware: Hardware, scratch: Path) -> float:
     trainer = Trainer(plan, load_features(plan, scratch, hardware.device, Meter()), None, scratch, hardware)
     times = []

@@ -8,11 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 from esc_cli.errors import UsageError
 
 MAX_BYTES = 2**29
+MAX_ROWS = 3_000_000  # AudioSet has two million
+MAX_SPAN_DAYS = 31
 _SEPARATORS = "\t,;|"
 _ROWS_ABOVE_HEADER = 50
 _NUMBER = r"\d+[.,]?\d*|[.,]\d+"
@@ -45,6 +47,8 @@ class Row:
             end = start + duration
         if end is not None and end < (start or 0):
             raise self.error(f"the end ({end:g} s) comes before the start ({start:g} s).")
+        if end is not None and end - (start or 0) > MAX_SPAN_DAYS * 86_400:
+            raise self.error(f"it lasts over {MAX_SPAN_DAYS} days. Are its times in seconds?")
         return start or 0.0, end
 
     def seconds(self, column: str) -> float | None:
@@ -63,7 +67,10 @@ def tidy(cell: str) -> str:
 def read_text(path: Path) -> str:
     from charset_normalizer import from_bytes
 
-    best = from_bytes(_checked(path).read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    content = _checked(path).read_bytes()
+    if max(content.count(b"\n"), content.count(b"\r")) > MAX_ROWS:
+        raise UsageError(f"{path} has too many rows for a table: the limit is {MAX_ROWS:,}.")
+    best = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     if best is None:
         raise UsageError(f"{path} is not a text table. Save it as UTF-8 CSV or as .xlsx.")
     return str(best)
@@ -108,9 +115,13 @@ def read_table(
 def _checked(path: Path) -> Path:
     if not path.is_file():
         raise UsageError(f"The table {path} does not exist.")
-    if path.stat().st_size > MAX_BYTES:
-        raise UsageError(f"{path} is too large for a table: the limit is {MAX_BYTES >> 20} MiB.")
+    _check_size(path, path.stat().st_size)
     return path
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise UsageError(f"{path} is too large for a table: the limit is {MAX_BYTES >> 20} MiB.")
 
 
 def _readings(path: Path) -> Iterator[Iterator[list[str]]]:
@@ -119,7 +130,9 @@ def _readings(path: Path) -> Iterator[Iterator[list[str]]]:
         import pandas as pd
 
         try:
-            sheets = pd.read_excel(_checked(path), None, header=None, dtype=str, na_filter=False, engine="openpyxl")
+            with ZipFile(_checked(path)) as workbook:
+                _check_size(path, sum(member.file_size for member in workbook.infolist()))
+            sheets = pd.read_excel(path, None, header=None, dtype=str, na_filter=False, engine="openpyxl")
         except (BadZipFile, KeyError, ValueError):
             raise UsageError(f"{path} is not an Excel workbook, or it is damaged. Save it again.") from None
         yield from (iter(sheet.to_numpy().tolist()) for sheet in sheets.values())

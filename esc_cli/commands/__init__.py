@@ -14,6 +14,10 @@ from esc_cli.errors import EscError
 COMMANDS = ("prepare", "train", "evaluate", "predict", "export", "ablate", "mix", "recipes")
 
 _INTERRUPTED = 130
+_ADVICE: dict[int | None, str] = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), " Free some space, and repeat the command."),
+    **dict.fromkeys((errno.EACCES, errno.EROFS), " Choose a place that you may use, or change its permissions."),
+}
 
 
 class _Esc(click.Group):
@@ -30,12 +34,14 @@ class _Esc(click.Group):
             _fail(str(error), error.exit_code)
         except KeyboardInterrupt:
             _fail("Interrupted. Nothing finished is lost: the same command carries on.", _INTERRUPTED)
+        except MemoryError:
+            _fail("This machine ran out of memory. Nothing finished is lost.", 1)
         except ModuleNotFoundError as error:
             _fail(f"This needs '{error.name}', which is not installed. Install esc again with its dependencies.", 2)
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise  # click ends quietly
-            advice = " Free some space, and repeat the command." if error.errno == errno.ENOSPC else ""
+            advice = _ADVICE.get(error.errno, "")
             _fail(f"{error.filename}: {error.strerror}.{advice}" if error.filename else f"{error}.{advice}", 1)
 
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from esc_cli.commands.display import TerminalMeter, say, say_next, show, show_table
+from esc_cli.commands.recipes import complete_recipe
 from esc_cli.commands.resources import resource_options
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 @click.option(
     "--recipe",
     metavar="NAME|FILE",
+    shell_complete=complete_recipe,
     help="The budget, or an ablation's recipe.yaml.  [default: ptfmsan-short, or playitback-small]",
 )
 @click.option("--data", type=click.Path(path_type=Path), help="[default: the only set under data/]")

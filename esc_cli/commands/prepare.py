@@ -125,4 +125,4 @@ def _first_recipe(store: "Store") -> str:
     if store.training_fold is not None:
         return store.name  # AudioSet and its kin each have their own
     # The bundled model has heard ESC-50, and hears nothing above 8 kHz.
-    return "quick" if _is_benchmark(store) or store.share_above(8000) > 0.5 else "finetune"
+    return "quick" if _is_benchmark(store) or store.lies_above(8000) else "finetune"

@@ -1,10 +1,18 @@
 import click
+from click.shell_completion import CompletionItem
 
 from esc_cli.commands.display import show_table
 
 
+def complete_recipe(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    from esc_cli.recipe.load import shipped_recipes
+
+    names = sorted(name for name in shipped_recipes() if name.startswith(typed))
+    return [CompletionItem(name) for name in names] or [CompletionItem(typed, "file")]
+
+
 @click.command(short_help="List the recipes, or print one to copy.")
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=complete_recipe)
 def recipes(name: str | None) -> None:
     """List the recipes that ship with esc, or print one.
 

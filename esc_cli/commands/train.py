@@ -4,12 +4,12 @@ from typing import Any
 import click
 
 from esc_cli.commands.display import TerminalMeter, say, say_next
-from esc_cli.commands.recipes import show_recipes
+from esc_cli.commands.recipes import complete_recipe, show_recipes
 from esc_cli.commands.resources import resource_options
 
 
 @click.command(short_help="Train a classifier from a recipe, with cross-validation.")
-@click.option("--recipe", metavar="NAME|FILE", help="Leave it out to list the recipes.")
+@click.option("--recipe", metavar="NAME|FILE", shell_complete=complete_recipe, help="Leave it out to list the recipes.")
 @click.option("--data", type=click.Path(path_type=Path), help="[default: the only set under data/]")
 @click.option(
     "--fold", metavar="N|all|none", help="The fold to hold out.  [default: all, then a final model on all clips]"

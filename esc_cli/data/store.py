@@ -90,6 +90,10 @@ class Store:
     def has_background(self) -> bool:
         return any(not segment.labels for segment in self.segments)
 
+    def lies_above(self, hz: float) -> bool:
+        """Whether a model that hears no higher would miss most of the sound."""
+        return self.share_above(hz) > 0.5
+
     def share_above(self, hz: float) -> float:
         edges = np.linspace(0, self.sample_rate / 2, len(self.spectrum) + 1)
         return 1 - float(np.interp(hz, edges, np.cumsum([0, *self.spectrum])))

@@ -13,6 +13,7 @@ class Body(nn.Module):
     """Features [clips, frames, bands] to an embedding, and that to a logit for each output."""
 
     class_layers: tuple[str, ...] = ("classifier.",)  # those whose shape and meaning follow from the classes
+    batches_a_step = 1
 
     def __init__(self, embedding: int, outputs: int) -> None:
         super().__init__()

@@ -5,22 +5,26 @@ import torch
 from esc_cli.models.backbone import Backbone
 from esc_cli.models.body import Body
 from esc_cli.models.cnn import ConvNet
+from esc_cli.models.ensemble import Ensemble
 from esc_cli.models.playitback.network import PlayItBack
 from esc_cli.recipe.schema import TrainRecipe
 
 
 def build_body(recipe: TrainRecipe, sample_rate: int, outputs: int) -> Body:
-    body: Body
-    if recipe.model.playback:
-        body = PlayItBack(recipe, recipe.model.playback, outputs)
-    elif recipe.model.backbone:
-        body = Backbone(recipe.model.backbone, recipe.start_from is None, outputs, recipe.model.dropout)
-    else:
-        body = ConvNet(recipe, sample_rate, outputs)
+    members = [_build_one(recipe, sample_rate, outputs) for _ in range(recipe.model.members)]
+    body = Ensemble(members, outputs) if len(members) > 1 else members[0]
     for module in body.modules():
         if isinstance(module, torch.nn.Conv2d):
             module.to(memory_format=torch.channels_last)
     return body
+
+
+def _build_one(recipe: TrainRecipe, sample_rate: int, outputs: int) -> Body:
+    if recipe.model.playback:
+        return PlayItBack(recipe, recipe.model.playback, outputs)
+    if recipe.model.backbone:
+        return Backbone(recipe.model.backbone, recipe.start_from is None, outputs, recipe.model.dropout)
+    return ConvNet(recipe, sample_rate, outputs)
 
 
 def count_parameters(body: Body) -> int:

@@ -77,6 +77,7 @@ class Playback(Section):
 class Model(Section):
     backbone: Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")] | None = None  # a timm name
     playback: Playback | None = None
+    members: Annotated[Whole, Field(ge=1, le=16)] = 1
     stem: Width = 32
     widths: Annotated[tuple[Width, ...], Field(min_length=1, max_length=8)] = (32, 64, 80, 128)
     block: Literal["plain", "residual"] = "plain"
@@ -89,6 +90,8 @@ class Model(Section):
     def _blocks_fit(self) -> Self:
         if self.backbone and self.playback:
             raise ValueError("give backbone or playback, not both; PlayItBack's network is playback.encoder")
+        if self.members > 1 and (self.playback or not (self.embedding or self.backbone)):
+            raise ValueError("several members need an embedding or a backbone, and no playback")
         for block in self.dynamic_blocks:
             if block > len(self.widths):
                 raise ValueError(f"dynamic_blocks names block {block}, but widths has {len(self.widths)}")

@@ -2,13 +2,14 @@
 
 import ctypes
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from esc_cli.errors import UsageError
+from esc_cli.errors import EscError, UsageError
 from esc_cli.parallel import current_rank
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
@@ -64,6 +65,18 @@ def choose_hardware(resources: Resources, precision: str = "auto") -> Hardware:
     if name == "cpu":
         _keep_freed_memory()
     return Hardware(device, precision == "bf16" or (precision == "auto" and has_bf16), resources.compiled)
+
+
+@contextmanager
+def naming_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not isinstance(error, torch.OutOfMemoryError) and "allocate memory" not in str(error):
+            raise
+        raise EscError(
+            "Training ran out of memory. Lower train.batch_size or augment.crop, with another --out."
+        ) from None
 
 
 def _keep_freed_memory() -> None:

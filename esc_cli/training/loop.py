@@ -101,7 +101,7 @@ class Trainer:
     def step(self, size: int, progress: float) -> Tensor:
         """Learn from one batch, and return its loss."""
         own = (size + self.team.index) // self.team.size
-        features, shares = self.batches.draw(own)
+        features, shares = self.batches.draw(own * self.body.batches_a_step)
         with self.hardware.autocast():
             loss: Tensor = self._objective(features, shares) * (own * self.team.size / size)
         loss.backward()

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import torch
+
 from esc_cli.data.store import Segment, Store
 from esc_cli.errors import UsageError
 from esc_cli.inference.model_file import BUNDLED_NAME, fold_models, locate_model
 from esc_cli.models.body import Body
-from esc_cli.models.build import build_body
+from esc_cli.models.build import build_body, count_parameters
 from esc_cli.models.cnn import MEL_STRIDE
 from esc_cli.models.frontends import Frontend, build_frontend
 from esc_cli.recipe.schema import MEL_AUGMENTATIONS, NETWORK_SECTIONS, Augment, TrainRecipe
@@ -17,6 +19,7 @@ from esc_cli.tasks import TASKS, SingleLabel, Task
 from esc_cli.training.transfer import TrainedModel
 
 USUAL_RATE = 16_000
+MAX_PARAMETERS = 500_000_000  # a model file holds 2 GiB at most
 
 _ENERGY_WORTH_OWN_RATE = 0.25
 _AUTO_EXAMPLES = (400, 4000)  # the least and most in an epoch
@@ -83,7 +86,14 @@ class Plan:
         if start is None:
             return None
         own = None if fold is None else fold_models(Path(start)).get(fold)
-        return TrainedModel.read(own or locate_model(start))
+        path = own or locate_model(start)
+        if path not in self._starting_models:
+            self._starting_models[path] = TrainedModel.read(path)
+        return self._starting_models[path]
+
+    @cached_property
+    def _starting_models(self) -> dict[Path, TrainedModel]:
+        return {}
 
 
 def make_plan(recipe: TrainRecipe, store: Store) -> Plan:
@@ -91,6 +101,7 @@ def make_plan(recipe: TrainRecipe, store: Store) -> Plan:
     plan = _from_model(recipe, store) if recipe.start_from else _from_scratch(recipe, store)
     plan.folds()
     _check_shapes(plan)
+    _check_size(plan)
     return plan
 
 
@@ -120,11 +131,21 @@ def _from_model(recipe: TrainRecipe, store: Store) -> Plan:
 
 
 def _refuse_if_deaf(store: Store, bandwidth_hz: int, listener: str) -> None:
-    if (share := store.share_above(bandwidth_hz)) > 0.5:
+    if store.lies_above(bandwidth_hz):
+        share = store.share_above(bandwidth_hz)
         raise UsageError(
             f"{share:.0%} of this sound's energy lies above {bandwidth_hz:,} Hz, which {listener} cannot hear.\n"
             f"Train at the data's own rate instead: esc train --recipe quick --data {store.folder}"
         )
+
+
+def _check_size(plan: Plan) -> None:
+    if plan.recipe.model.backbone:
+        return  # timm's are all of a sane size
+    with torch.device("meta"):
+        parameters = count_parameters(plan.new_body())
+    if parameters > MAX_PARAMETERS:
+        raise UsageError(f"This network has {parameters:,} parameters, and the limit is {MAX_PARAMETERS:,}.")
 
 
 def _check_shapes(plan: Plan) -> None:

@@ -21,7 +21,7 @@ from esc_cli.progress import Meter, spoken_duration
 from esc_cli.recipe.schema import TrainRecipe
 from esc_cli.training.export import Classifier, export_model
 from esc_cli.training.features import load_features
-from esc_cli.training.hardware import Hardware, Resources, choose_hardware
+from esc_cli.training.hardware import Hardware, Resources, choose_hardware, naming_lack_of_memory
 from esc_cli.training.jobs import Job, run_at_once
 from esc_cli.training.loop import Trainer
 from esc_cli.training.plan import Plan, make_plan
@@ -61,6 +61,7 @@ def train(
     return run
 
 
+@naming_lack_of_memory()
 def _train_folds(plan: Plan, run: Path, folds: list[int | None], hardware: Hardware, meter: Meter, team: Team) -> None:
     features = load_features(plan, run, hardware.device, meter)
     epochs = plan.recipe.train.epochs

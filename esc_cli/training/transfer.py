@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -45,13 +46,14 @@ class TrainedModel:
             path, scorer.info, Heard.from_metadata(scorer.metadata), network, stored["mel_top_hz"], scorer.digest()
         )
 
+    @cached_property
     def weights(self) -> dict[str, Tensor]:
         graph = onnx.load_model_from_string(self.path.read_bytes()).graph
         return {tensor.name: torch.tensor(onnx.numpy_helper.to_array(tensor)) for tensor in graph.initializer}
 
     def pass_on(self, body: Body, keep_classifier: bool) -> None:
         """Copy the weights into a body of the same network, whose classifier may have other outputs."""
-        weights = self.weights()
+        weights = self.weights
         for name, own in body.state_dict().items():
             if not own.is_floating_point():
                 continue
@@ -64,7 +66,7 @@ class TrainedModel:
 
 def load_classifier(path: Path) -> Classifier:
     model = TrainedModel.read(path)
-    weights = model.weights()
+    weights = model.weights
     body = build_body(model.network, model.info.sample_rate, len(weights["classifier.bias"]))
     model.pass_on(body, keep_classifier=True)
     familiarity = None

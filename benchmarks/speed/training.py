@@ -1,27 +1,22 @@
-"""`esc train --recipe ptfmsan` against the literal fp32 network, in windows a second; and a whole fold of
-`quick` against 100 of that network's steps.
-
-Usage: python -m benchmarks.training_speed PREPARED_ESC50
-"""
+"""`esc train --recipe ptfmsan` against the literal fp32 network, in windows a second, on the CPU."""
 
 import csv
-import json
-import shutil
 import statistics
-import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.common import ESC, measure, record
+from benchmarks.speed.inputs import Inputs
 
 BATCH = 64
 STEPS = 6
 
 
-def step_seconds(step) -> float:
+def step_seconds(step: Callable[[], object]) -> float:
     times = []
     for _ in range(2 + STEPS):
         began = time.perf_counter()
@@ -70,38 +65,25 @@ def batch_rate(data: Path) -> float:
 
 
 def esc_rate(data: Path, precision: str) -> float:
-    """From the run's own log, so making batches is included. The first epoch warms up, as the baseline does."""
-    settings = ["train.epochs=3", f"train.examples_per_epoch={STEPS * BATCH}", f"train.precision={precision}"]
+    """From the run's own log, so making batches is included. The first epochs warm up, as the baseline does."""
+    settings = ["train.epochs=4", f"train.examples_per_epoch={STEPS * BATCH}", f"train.precision={precision}"]
     with TemporaryDirectory() as run:
         options = ["--data", data, "--fold", 1, "--device", "cpu", "--out", run, *(f"--set={s}" for s in settings)]
         measure(ESC, "train", "--recipe", "ptfmsan", *options)
-        log = list(csv.DictReader(Path(run, "fold1/log.csv").read_text().splitlines()))[1:]
+        log = list(csv.DictReader(Path(run, "fold1/log.csv").read_text().splitlines()))[2:]
     return sum(int(row["examples"]) for row in log) / sum(float(row["seconds"]) for row in log)
 
 
-def main(data: Path) -> None:
-    # A process each, so that esc's allocator settings are esc's alone.
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        rates = {"literal, fp32": pool.submit(literal_rate).result()}
-        rates |= {"esc train": esc_rate(data, "auto"), "esc train, fp32": esc_rate(data, "fp32")}
-        rates["making batches alone"] = pool.submit(batch_rate, data).result()
+def in_own_process(function: Callable[..., float], *arguments: object) -> float:
+    """So that esc's allocator settings and threads are esc's alone."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main(inputs: Inputs) -> None:
+    data = inputs.prepared(inputs.esc50())
+    rates = {"literal, fp32": in_own_process(literal_rate)}
+    rates |= {"esc train": esc_rate(data, "auto"), "esc train, fp32": esc_rate(data, "fp32")}
+    rates["making batches alone"] = in_own_process(batch_rate, data)
     baseline = rates["literal, fp32"]
     record("training_speed", [{"form": k, "windows_per_second": v, "ratio": v / baseline} for k, v in rates.items()])
-    with TemporaryDirectory() as folder:
-        # A copy without its cache, so that computing features is timed too.
-        copy = shutil.copytree(data, Path(folder, "data"), ignore=shutil.ignore_patterns("cache"))
-        seconds = measure(
-            ESC, "train", "--recipe", "quick", "--data", copy, "--fold", 1, "--out", f"{folder}/run"
-        ).seconds
-        accuracy = json.loads(measure(ESC, "evaluate", f"{folder}/run", "--format", "json").stdout)["accuracy"]
-    row = {
-        "recipe": "quick",
-        "seconds": seconds,
-        "literal_steps": seconds * baseline / BATCH,
-        "fold_1_accuracy": accuracy,
-    }
-    record("whole_fold", [row])
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1])) if len(sys.argv) == 2 else sys.exit(__doc__)

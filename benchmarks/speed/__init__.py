@@ -1,0 +1,1 @@
+"""Every timing that the docs give. Run it on an idle machine."""

@@ -1,0 +1,21 @@
+"""Time every feature as users call it, and record the figures in results/.
+
+Usage: python -m benchmarks.speed ESC50_FOLDER WORK_FOLDER [PART...]
+
+The parts are preparing, training, predicting, ptfmsan and commands; by default, all. WORK_FOLDER keeps the
+inputs for the next time, about 8 GB. Set PEER_PYTHON to a Python with OpenSoundscape to time that too.
+"""
+
+import sys
+from pathlib import Path
+
+from benchmarks.speed import commands, predicting, preparing, ptfmsan, training
+from benchmarks.speed.inputs import Inputs
+
+PARTS = {part.__name__.rpartition(".")[2]: part for part in (preparing, training, predicting, ptfmsan, commands)}
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3 or not set(sys.argv[3:]) <= set(PARTS):
+        sys.exit(__doc__)
+    for name in sys.argv[3:] or PARTS:
+        PARTS[name].main(Inputs(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve()))

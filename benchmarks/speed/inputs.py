@@ -1,0 +1,75 @@
+"""Real sound in the shapes that the timings need, each made once."""
+
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from benchmarks.common import ESC, measure
+from esc_cli.audio.decode import Recording
+from esc_cli.audio.find import sound_files
+from esc_cli.audio.samples import join, resample
+from esc_cli.parallel import ordered_map
+
+RATE = 44_100
+
+
+@dataclass(frozen=True)
+class Inputs:
+    source: Path
+    work: Path
+
+    def esc50(self) -> Path:
+        """In its official layout and format: 2,000 WAV files of 5 s at 44.1 kHz."""
+
+        def make(folder: Path) -> None:
+            shutil.copytree(self.source / "meta", folder / "meta", copy_function=shutil.copyfile)
+            (folder / "audio").mkdir()
+            paths = sound_files(self.source)
+            for path, samples in zip(paths, ordered_map(_clip, paths), strict=True):
+                soundfile.write(folder / "audio" / f"{path.stem}.wav", samples, RATE)
+
+        return self._once("esc50", make)
+
+    def class_folders(self, count: int) -> Path:
+        """That many distinct clips of its classes, at 16 kHz."""
+
+        def make(folder: Path) -> None:
+            random, paths = np.random.default_rng(0), sound_files(self.esc50())
+            for first, path in enumerate(paths[:count]):
+                samples, label = _clip(path, 16_000), path.stem.rpartition("-")[2]
+                (folder / label).mkdir(parents=True, exist_ok=True)
+                for index in range(first, count, len(paths)):
+                    turned = np.roll(samples, random.integers(len(samples)))
+                    soundfile.write(folder / label / f"{index}.wav", turned, 16_000)
+
+        return self._once(f"clips{count}", make)
+
+    def prepared(self, source: Path) -> Path:
+        return self._once(f"{source.name}-prepared", lambda out: measure(ESC, "prepare", source, "--out", out))
+
+    def recording(self, hours: int) -> Path:
+        def make(path: Path) -> None:
+            with soundfile.SoundFile(path, "w", RATE, 1, format="WAV") as file:
+                for clip in sound_files(self.esc50())[: 3600 // 5] * hours:
+                    file.write(soundfile.read(clip, dtype="int16")[0])
+
+        return self._once(f"{hours}h.wav", make)
+
+    def _once(self, name: str, make: Callable[[Path], object]) -> Path:
+        if not (self.work / name).exists():
+            self.work.mkdir(parents=True, exist_ok=True)
+            make(draft := self.work / f"draft-{os.getpid()}-{name}")
+            draft.rename(self.work / name)
+            os.sync()
+        return self.work / name
+
+
+def _clip(path: Path, rate: int = RATE) -> np.ndarray:
+    with Recording(path) as recording:
+        samples = np.resize(join(resample(recording.blocks(), recording.rate, rate)), 5 * rate)
+    return (samples.clip(-1, 1) * 32767).astype(np.int16)

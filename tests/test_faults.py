@@ -1,0 +1,141 @@
+"""Kills, full disks, read-only folders, closed pipes, and input past the limits."""
+
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import time
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from esc_cli.data.store import Store
+from tests import sounds
+from tests.conftest import ESC, TINY, esc, esc_process
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits")
+
+
+def capped(limit, size, *words, **options):
+    result = esc_process(*words, text=True, preexec_fn=lambda: resource.setrlimit(limit, (size, size)), **options)
+    assert "Traceback" not in result.stderr
+    return result
+
+
+def kill_once(pattern, *words):
+    process = subprocess.Popen([*ESC, *map(str, words)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while not any(Path().glob(pattern)):
+        assert process.poll() is None
+        time.sleep(0.001)
+    process.kill()
+    process.wait()
+
+
+def test_a_killed_prepare_leaves_no_data_and_its_repeat_clears_up():
+    sounds.class_folders(Path("sounds"), clips=100)
+    kill_once("data/.*partial*/audio.i16", "prepare", "sounds")
+    assert "no prepared data" in esc("train", "--recipe", TINY, exit_code=2).stderr
+    esc("prepare", "sounds")
+    assert len(Store.open(Path("data/sounds")).segments) == 300 and not list(Path("data").glob(".*partial*"))
+
+
+def test_a_killed_sweep_carries_on_where_it_was(data):
+    Path("t.yaml").write_text("title: T\nrows: [{name: only, set: {train.epochs: 8}}]")
+    words = ["ablate", "--table", "t.yaml", "--recipe", TINY, "--data", data]
+    kill_once("runs/*/cells/*/fold1/log.csv", *words)
+    assert "resuming after epoch" in esc(*words).stderr
+
+
+@pytest.mark.parametrize("command", ["prepare", "train", "predict", "export"])
+def test_without_room_to_write_nothing_half_done_is_left(source, data, run, command):
+    """A cap on the size of files fails a write in the middle, as a full disk does."""
+    words = {
+        "prepare": [source],
+        "train": ["--recipe", TINY, "--data", data, "--fold", 1],
+        "predict": [source, "--model", run, "--format", "jsonl"],
+        "export": [run],
+    }[command]
+    result = capped(resource.RLIMIT_FSIZE, 3000, command, *words, "--out", "out")
+    assert result.returncode == 1 and "Free some space" in result.stderr
+    left = [path.name for path in Path().rglob("[!.]*") if path.is_file()]
+    assert left == (["recipe.yaml"] if command == "train" else []) and not list(Path().rglob("*partial*"))
+    esc(command, *words, "--out", "out")
+
+
+def as_an_ordinary_user(*words):
+    """Root may write anywhere, unless it gives that right up."""
+    if os.geteuid() == 0 and not shutil.which("setpriv"):
+        pytest.skip("needs setpriv when run as root")
+    prefix = ["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0)
+    return subprocess.run([*prefix, *ESC, *map(str, words)], capture_output=True, text=True)
+
+
+def test_read_only_data_trains_and_a_read_only_output_is_named(source, data):
+    shutil.copytree(data, "kept", ignore=shutil.ignore_patterns("cache"))
+    Path("kept").chmod(0o555)
+    refused = as_an_ordinary_user("prepare", source, "--out", "kept/new")
+    assert refused.returncode == 1 and "kept" in refused.stderr and "Choose a place" in refused.stderr
+    brief = ["--fold", 1, "--set", "train.epochs=1"]
+    assert as_an_ordinary_user("train", "--recipe", TINY, "--data", "kept", *brief).returncode == 0
+    assert not Path("kept/cache").exists()
+
+
+@pytest.mark.parametrize("words", [["recipes"], ["predict", "--example", "--format", "csv"], ["predict", "--example"]])
+def test_a_closed_pipe_ends_quietly(words):
+    process = subprocess.Popen([*ESC, *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    process.stdout.close()
+    assert "Error" not in process.stderr.read() and process.wait() in (0, 1)
+
+
+def write_zeros(name, member, mebibytes):
+    with zipfile.ZipFile(name, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr(member, b"")
+        archive.getinfo(member).file_size = mebibytes << 20  # which is what the limit reads
+
+
+@pytest.mark.parametrize(
+    ("make", "words", "message"),
+    [
+        (lambda: Path("r.yaml").write_text("#" * 300_000), "train --recipe r.yaml", "256 KiB"),
+        (lambda: Path("r.yaml").write_text("seed: " + "[" * 100_000), "train --recipe r.yaml", "16 levels"),
+        (lambda: Path("r.yaml").write_text("extends: r.yaml"), "train --recipe r.yaml", "extends itself"),
+        (lambda: write_zeros("a.zip", "a/b.wav", 2000), "prepare a.zip", "expands"),
+        (lambda: write_zeros("t.xlsx", "sheet.xml", 600), "prepare sounds --labels t.xlsx", "512 MiB"),
+        (
+            lambda: Path("t.csv").write_text("file,label\n" + "a,b\n" * 4_000_000),
+            "prepare sounds --labels t.csv",
+            "3,000,000",
+        ),
+        (lambda: Path("sounds/beep/beep0.txt").write_text("0\t999999999\towl"), "prepare sounds", "31 days"),
+        (lambda: sounds.save(Path("a.wav"), np.zeros(99), 2_000_000), "predict a.wav", "1,536,000 Hz"),
+        (lambda: sounds.save(Path("a.wav"), np.zeros((99, 65))), "predict a.wav", "up to 64"),
+    ],
+)
+def test_input_past_a_limit_is_refused_within_little_memory_and_time(make, words, message):
+    sounds.class_folders(Path("sounds"), clips=1)
+    make()
+    result = capped(resource.RLIMIT_DATA, 2**30, *words.split(), timeout=60)
+    assert result.returncode in (1, 2) and message in result.stderr
+
+
+def test_a_network_or_a_batch_too_large_is_named(data):
+    wide = ["--set", "model.widths=[4096, 4096, 4096, 4096]"]
+    assert "the limit is 500,000,000" in esc("train", "--recipe", "ptfmsan", "--data", data, *wide, exit_code=2).stderr
+    large = ["--set=train.batch_size=65536", "--set=train.examples_per_epoch=65536", "--device=cpu"]
+    result = capped(resource.RLIMIT_DATA, 2**32, "train", "--recipe", "quick", "--data", data, *large)
+    assert result.returncode == 1 and "Lower train.batch_size" in result.stderr
+
+
+def test_the_shell_completes_commands_and_options():
+    def completions(line):
+        asked = {"_ESC_COMPLETE": "bash_complete", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
+        program = Path(sys.executable).with_name("esc")
+        answer = subprocess.run([program], env=os.environ | asked, capture_output=True, text=True, check=True)
+        return [row.partition(",")[2] for row in answer.stdout.split()]
+
+    assert completions("esc pre") == ["prepare", "predict"]
+    assert completions("esc train --rec") == ["--recipe"]
+    assert completions("esc train --recipe ptf") == ["ptfmsan", "ptfmsan-short"]
