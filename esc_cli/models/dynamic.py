@@ -69,24 +69,25 @@ class DynamicConv(nn.Module):
             points = (self.points.unflatten(0, (branches, -1)) * alpha[:branches, None, None]).sum(0)
         shortcut = None if self.shortcut is None else self.shortcut * alpha[2]
         if self.folds:
-            return convolve_per_clip(maps, self._kernels(by_scale, points, shortcut))
+            return convolve_per_clip(maps, self._blends(by_scale, points, shortcut))
         scales = [self._per_position(maps, w, basis) for w, basis in zip(by_scale, self.bases, strict=True)]
         out = torch.cat(scales if points is None else [_pointwise(maps, points), *scales], 1)
         return out if shortcut is None else out + _pointwise(maps, shortcut)
 
-    def _kernels(self, by_scale: list[list[Tensor]], points: Tensor | None, shortcut: Tensor | None) -> list[Tensor]:
-        """For each scale, [clips, width, size, size, inputs]. The 1×1 branch joins them as their centre tap."""
+    def _blends(
+        self, by_scale: list[list[Tensor]], points: Tensor | None, shortcut: Tensor | None
+    ) -> list[tuple[Tensor, Tensor]]:
+        """Each scale's weights and bases. The 1×1 branch is one more basis, of weight 1, with only a centre tap."""
         shares = () if shortcut is None else shortcut.chunk(len(self.bases) + (points is not None))
-        kernels = []
+        one, blends = by_scale[0][0].new_ones(len(by_scale[0][0]), 1), []
+        if points is not None:
+            blends.append((one, (points + shares[0] if shares else points)[None, :, None, None]))
         for scale, (weights, basis) in enumerate(zip(by_scale, self.bases, strict=True), -len(self.bases)):
             if shares:
-                weights = [*weights, torch.ones_like(weights[0][:, :1])]
+                weights = [*weights, one]
                 basis = torch.cat([basis, grown(shares[scale][:, None, None], basis.shape[1])])
-            kernels.append(_blend(torch.cat(weights, 1), basis))
-        if points is not None:
-            point = (points + shares[0] if shares else points).to(kernels[0].dtype)
-            kernels.insert(0, point[None, :, None, None].expand(len(kernels[0]), -1, -1, -1, -1))
-        return kernels
+            blends.append((joined := torch.cat(weights, 1), basis.unflatten(0, (joined.shape[1], -1))))
+        return blends
 
     def _per_position(self, maps: Tensor, weights: list[Tensor], basis: Tensor) -> Tensor:
         """Weights that vary along an axis cannot fold into a kernel, so this sums maps."""
@@ -110,11 +111,6 @@ def _profile(maps: Tensor, axis: int) -> Tensor:
 
 def _other(axis: int) -> int:
     return BANDS + FRAMES - axis
-
-
-def _blend(weights: Tensor, basis: Tensor) -> Tensor:
-    """Eq. 6 and 12 on kernels instead of maps: gives [clips, width, size, size, inputs]."""
-    return (weights @ basis.reshape(weights.shape[1], -1)).view(len(weights), -1, *basis.shape[1:])
 
 
 def _pointwise(maps: Tensor, weight: Tensor) -> Tensor:
