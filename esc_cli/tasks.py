@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Scores = NDArray[np.float32]  # [..., classes]
 Truth = NDArray[np.bool_]  # [clips, classes]; a row with nothing set is background
 
-HEAD_MARK = ":"  # as in "verb:take"
+HEAD_MARK = ":"  # as in "verb:0 take"
 
 _TINY = 1e-7
 

@@ -1,5 +1,5 @@
 # esc train --recipe playitback-x0
-description: PlayItBack at the paper's size, with no replay.
+description: PlayItBack at the paper's size, with no replay. Needs a GPU, and timm.
 extends: playitback-x3
 model:
   playback:

@@ -1,5 +1,5 @@
 # esc train --recipe playitback-x2
-description: PlayItBack at the paper's size, with two replays.
+description: PlayItBack at the paper's size, with two replays. Needs a GPU, and timm.
 extends: playitback-x3
 model:
   playback:

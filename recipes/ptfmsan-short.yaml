@@ -1,5 +1,5 @@
 # esc train --recipe ptfmsan-short --fold 1
-description: The same network with a faster optimiser, in about 10 minutes a fold on 2 cores.
+description: PTFMSAN with a faster optimiser, in about 10 minutes a fold on 2 cores.
 extends: ptfmsan
 train:
   epochs: 50

@@ -112,6 +112,7 @@ def test_a_users_table_trains_shares_cells_survives_a_failure_and_repeats(data):
     assert learns["accuracy"] > 0.9 > frozen["accuracy"] and learns["runs"] == same["runs"]
     assert (explodes["status"], explodes["accuracy"]) == ("failed", None)
     assert [claim["verdict"] for claim in found["claims"]] == ["supported", "not measured"]
+    assert "1 to 4 epochs" in found["budget"]
     assert json.loads(esc("evaluate", learns["runs"][0], "--format", "json").stdout)["accuracy"] == learns["accuracy"]
     assert next(csv.DictReader(Path("runs/one/mine.csv").read_text().splitlines()))["row"] == "'=learns"
     assert r"Mine \& \$yours\_" in Path("runs/one/mine.tex").read_text() and Path("runs/one/mine.png").exists()
@@ -132,6 +133,21 @@ def test_playitbacks_tables_use_their_own_budget(data):
     found = json.loads(esc("ablate", "--table", "playbacks", *words).stdout)
     work = [cell["multiply_adds"] for cell in found["cells"]]
     assert "playitback-small" in found["budget"] and work == pytest.approx(work[0] * np.arange(1, 5), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("6", "compares nothing"),
+        ("playbacks", "no PlayItBack"),
+        ("rows: [{name: a}, {name: b, set: {fold: 2}}]", "the same clips"),
+        ("rows: [{name: a}]\nclaims: [{text: t, better: {row: a}, worse: {row: a}}]", "with itself"),
+    ],
+)
+def test_a_table_that_cannot_compare_is_refused(data, table, message):
+    Path("t.yaml").write_text(f"title: T\n{table}")
+    words = ["--table", "t.yaml" if "rows" in table else table, "--recipe", "quick", "--data", data]
+    assert message in esc("ablate", *words, exit_code=2).stderr
 
 
 def test_a_bad_table_names_its_cause(data):

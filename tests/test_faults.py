@@ -126,7 +126,7 @@ def test_a_network_or_a_batch_too_large_is_named(data):
     assert "the limit is 500,000,000" in esc("train", "--recipe", "ptfmsan", "--data", data, *wide, exit_code=2).stderr
     large = ["--set=train.batch_size=65536", "--set=train.examples_per_epoch=65536", "--device=cpu"]
     result = capped(resource.RLIMIT_DATA, 2**32, "train", "--recipe", "quick", "--data", data, *large)
-    assert result.returncode == 1 and "Lower train.batch_size" in result.stderr
+    assert result.returncode == 1 and "lower train.batch_size" in result.stderr
 
 
 def test_the_shell_completes_commands_and_options():

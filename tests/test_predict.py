@@ -159,7 +159,7 @@ def test_a_killed_batch_resumes_to_the_same_output(run):
     with journal.open("a") as file:
         file.write('{"stamp": [1')
     assert "was begun with another top" in esc(*words, "killed.txt", "--top", 1, exit_code=2).stderr
-    assert "Resuming" in esc(*words, "killed.txt").stderr
+    assert "already scored" in esc(*words, "killed.txt").stderr
     esc(*words, "whole.txt")
     assert Path("killed.txt").read_text() == Path("whole.txt").read_text()
     assert not list(Path().glob(".*partial*"))

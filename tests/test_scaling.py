@@ -94,8 +94,19 @@ def test_ranks_share_files_and_write_what_one_process_would(source):
     esc("predict", "sounds", "--out", "alone.csv", exit_code=1)
     finish(start_ranks("predict", "sounds", "--out", "shared.csv"), (1, 0))
     assert Path("shared.csv").read_text() == Path("alone.csv").read_text()
-    assert not list(Path().glob(".*of2.journal"))
+    assert not list(Path().glob(".*rank*.journal"))
     assert "--out" in finish(start_ranks("predict", "sounds"), (2, 2))[0][1]
+
+
+def test_the_last_rank_writes_the_output_even_if_a_file_changed_meanwhile(source, monkeypatch):
+    shutil.copytree(source / "beep", "sounds")
+    for rank in "01":
+        for name, value in {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}.items():
+            monkeypatch.setenv(name, value)
+        assert not Path("events.csv").exists()
+        esc("predict", "sounds", "--out", "events.csv")
+        os.utime("sounds/beep0.wav", (1, 1))
+    assert Path("events.csv").read_text().count("sounds/") == 8
 
 
 def test_folds_at_once_survive_a_killed_parent_and_end_calibrated(data):

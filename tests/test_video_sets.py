@@ -79,6 +79,23 @@ def test_vggsounds_whole_table_keeps_its_split_and_its_commas(separator):
     assert [(s.labels, s.fold) for s in store.segments] == [(["beep, bleep"], 0), (["knock"], 1)]
 
 
+def test_a_cut_clip_that_could_be_either_of_two_rows_is_left_out():
+    rows = "abcdefghijk,30,dog,test\nabcdefghijk,90,cat,test\nbbcdefghijk,0,dog,test\ncbcdefghijk,0,cat,test\n"
+    for seed, video in enumerate(("abcdefghijk", "bbcdefghijk", "cbcdefghijk")):
+        sounds.save(Path(f"media/{video}.wav"), sounds.make("knock", seed))
+    store, messages = prepared("--labels", write("vggsound.csv", rows))
+    assert [segment.labels for segment in store.segments] == [["dog"], ["cat"]] and "needs its start" in messages
+
+
+def test_a_users_table_of_videos_named_by_a_phone_is_not_taken_for_vggsound():
+    names = [f"VID20240425_20230{number}" for number in range(4)]
+    for number, name in enumerate(names):
+        sounds.save(Path(f"media/{name}.wav"), sounds.make("knock", number, rate=44_100), 44_100)
+    table = write("labels.csv", "file,label\n" + "".join(f"{n}.mp4,{'ab'[i % 2]}\n" for i, n in enumerate(names)))
+    store, _ = prepared("--labels", table, "--folds", 2)
+    assert (store.sample_rate, store.folds) == (44_100, [1, 2])
+
+
 @pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
 def test_vggsounds_real_rows_over_video(real_data):
     table = real_data / "annotations/vggsound-test.head.csv"
@@ -100,7 +117,7 @@ def test_epics_real_rows_are_cut_from_their_video(real_data):
     store, _ = prepared("--labels", table)
     assert (store.segments[0].file, store.segments[0].labels) == (
         "P01/P01_11.flac#t=0.000,1.890",
-        ["noun:plate", "verb:take"],
+        ["noun:2 plate", "verb:0 take"],
     )
     assert len(store.classes) == len({row["verb_class"] for row in rows}) + len({row["noun_class"] for row in rows})
 
@@ -133,7 +150,12 @@ def test_verbs_and_nouns_are_learned_and_scored_as_scikit_learn_scores_them():
     ]
     assert found["accuracy"] == metrics.accuracy_score(3 * nouns[0] + verbs[0], 3 * nouns[1] + verbs[1]) > 0.7
     sounds.save(Path("new.wav"), (sounds.make("beep", 500) + tone) / 2)
-    assert predictions("--model", "run", "new.wav")[0]["label"] == "noun:pan;verb:beep"
+    assert predictions("--model", "run", "new.wav")[0]["label"] == "noun:1 pan;verb:0 beep"
+
+    table = Path("media/EPIC_100_validation.csv")
+    write("reworded.csv", table.read_text().replace("beep", "bleep"))
+    esc("prepare", "media", "--labels", "reworded.csv", "--out", "other")
+    assert json.loads(esc("evaluate", "run", "--data", "other", "--format", "json").stdout)["heads"] == found["heads"]
 
 
 @pytest.mark.parametrize("name", ["audioset", "vggsound", "epic-kitchens"])

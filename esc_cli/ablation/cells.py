@@ -71,6 +71,9 @@ def cells_of(table: AblationTable, base: TrainRecipe, store: Store) -> list[Cell
         for column, paper in zip(table.columns, row.paper or [None] * len(table.columns), strict=True):
             subject = f"The cell '{row.name}' × '{column.name}'"
             recipe = validate(TrainRecipe, merge(merge(values, row.set), column.set), subject)
+            playback = recipe.model.playback
+            if playback and not base.model.playback and "encoder" not in playback.model_fields_set:
+                raise UsageError(f"{subject} changes PlayItBack, and the recipe '{base.name}' is no PlayItBack.")
             if rate := column.sample_rate or row.sample_rate:
                 recipe = validate(TrainRecipe, _at_rate(recipe, rate, store), subject)
             recipe = recipe.model_copy(update={"model": _canonical(recipe.model)})

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import t
 
-from esc_cli.recipe.tables import AblationTable, Claim
+from esc_cli.recipe.tables import AblationTable
 
 LEVEL = 0.05
 
@@ -42,7 +42,7 @@ def detectable_difference(clips: int) -> float:
 def judge(table: AblationTable, measured: dict[tuple[str, str], Hits]) -> list[Verdict]:
     tests = {}
     for index, claim in enumerate(table.claims):
-        pairs = _pairs(claim, table)
+        pairs = table.pairs(claim)
         if all(cell in measured for pair in pairs for cell in pair):
             differences = np.mean([measured[better].right - measured[worse].right for better, worse in pairs], 0)
             tests[index] = paired_test(differences, measured[pairs[0][0]].groups)
@@ -65,15 +65,3 @@ def paired_test(differences: NDArray[np.float64], groups: NDArray[np.str_]) -> t
     error = max(1e-12, sqrt(float(residuals @ residuals) * len(residuals) / freedom) / len(differences))
     margin = float(t.ppf(1 - LEVEL / 2, freedom)) * error
     return mean, (mean - margin, mean + margin), float(2 * t.sf(abs(mean) / error, freedom))
-
-
-def _pairs(claim: Claim, table: AblationTable) -> list[tuple[tuple[str, str], tuple[str, str]]]:
-    pairs = (
-        (
-            (claim.better.row or row.name, claim.better.column or column.name),
-            (claim.worse.row or row.name, claim.worse.column or column.name),
-        )
-        for row in table.rows
-        for column in table.columns
-    )
-    return sorted({(better, worse) for better, worse in pairs if better != worse})

@@ -1,6 +1,7 @@
 """`esc ablate`: train whatever cells are missing, and measure those that are there."""
 
 import json
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -12,7 +13,7 @@ import numpy as np
 from esc_cli.ablation.cells import Cell, cells_of, run_name
 from esc_cli.ablation.claims import Hits, Verdict, detectable_difference, judge
 from esc_cli.ablation.cost import seconds_per_example, size_of
-from esc_cli.data.store import Store
+from esc_cli.data.store import Store, find_store
 from esc_cli.errors import EscError, UsageError
 from esc_cli.evaluation.metrics import accuracy_interval
 from esc_cli.evaluation.run_folder import RUNS_FOLDER, read_run
@@ -22,6 +23,7 @@ from esc_cli.inference.model_file import fold_folder, fold_models
 from esc_cli.progress import Meter, spoken_duration
 from esc_cli.recipe.load import load_recipe
 from esc_cli.recipe.save import RECIPE_FILE, differences, save_recipe
+from esc_cli.recipe.schema import TrainRecipe
 from esc_cli.recipe.tables import AblateRecipe
 from esc_cli.training.hardware import Resources, choose_hardware
 from esc_cli.training.jobs import Job, run_at_once
@@ -70,6 +72,11 @@ class Sweep:
         self._existing = self._runs_nearby()
         self._plans: dict[Path, Plan] = {}  # each distinct run
         self._runs = [[self._add_run(cell, seed) for seed in range(recipe.seeds)] for cell in self.cells]
+        if len(self.cells) > 1 and len(self._plans) == recipe.seeds:
+            raise UsageError(
+                f"Under the recipe '{base.name}', all of this table's cells are the same run, so it compares nothing. "
+                f"The table was written for '{recipe.table.recipe}'."
+            )
         self._folds = [fold for fold in self._plans[self._runs[0][0]].folds() if fold is not None]
         if not self._folds:
             raise UsageError("An ablation needs a fold to test on: --fold N or --fold all, on data with two or more.")
@@ -83,12 +90,14 @@ class Sweep:
             self.meter.start("Timing a few steps", None)
             plans, sizes = [self._plans[run] for run in pending], [self._sizes[run] for run in pending]
             hardware = choose_hardware(replace(self.resources, compiled=False), self.recipe.base.train.precision)
-            with TemporaryDirectory() as scratch:
+            speeds = []
+            # A cell that cannot take a step is marked when its turn comes.
+            with TemporaryDirectory() as scratch, suppress(*_CELL_FAILURES):
                 speeds = seconds_per_example(plans, sizes, hardware, Path(scratch))
-            for run, plan, speed in zip(pending, plans, speeds, strict=True):
+            for run, plan, speed in zip(pending, plans, speeds, strict=False):
                 examples = sum(sum(plan.batch_sizes(fold)) for fold in self._missing_folds(run))
                 self._seconds[run] = speed * examples * plan.recipe.train.epochs
-            total = spoken_duration(sum(self._seconds.values()))
+            total = spoken_duration(sum(self._seconds.values())) if speeds else "unknown"
             self.meter.say(f"{len(pending)} of {len(self._plans)} runs to train. Estimated time: {total} ({hardware}).")
         self.meter.say(
             f"On {self._test_clips()} test clips, two cells must differ by about "
@@ -115,10 +124,9 @@ class Sweep:
 
     def _train_at_once(self, runs: list[Path]) -> None:
         alone, jobs = replace(self.resources, jobs=1), []
-        store = replace(self.store)  # without its mapped audio, which would be copied to every job
         for run in runs:
             recipe, folders = self._plans[run].recipe, [fold_folder(run, fold) for fold in self._folds]
-            jobs.append(Job(partial(train, recipe, store, run, alone, Meter()), folders, recipe.train.epochs))
+            jobs.append(Job(partial(_train_cell, recipe, run, alone), folders, recipe.train.epochs))
         with closing(run_at_once(jobs, self.resources.jobs, self.meter)) as endings:
             for index, error in endings:
                 if error and not isinstance(error, _CELL_FAILURES):
@@ -192,12 +200,17 @@ class Sweep:
         return sum(segment.fold in self._folds and bool(segment.labels) for segment in self.store.segments)
 
     def _budget(self) -> str:
-        base, plan = self.recipe.base, self._plans[self._runs[0][0]]
+        def span(values: Iterable[int]) -> str:
+            least, *others = sorted(set(values))
+            return f"{least:,}" + (f" to {others[-1]:,}" if others else "")
+
+        plans = self._plans.values()
+        epochs, band = span(plan.recipe.train.epochs for plan in plans), span(plan.bandwidth_hz for plan in plans)
+        examples = span(sum(plan.batch_sizes(self._folds[0])) for plan in plans)
         folds = f"fold {self._folds[0]} only" if len(self._folds) == 1 else f"all {len(self._folds)} folds"
         return (
-            f"Recipe {base.name}: {base.train.epochs:,} epochs of {sum(plan.batch_sizes(self._folds[0])):,} examples, "
-            f"last epoch; {self.recipe.seeds} seed(s); {self.store.name} up to {plan.bandwidth_hz:,} Hz, {folds}, "
-            f"{self._test_clips():,} test clips."
+            f"Recipe {self.recipe.base.name}: {epochs} epochs of {examples} examples, last epoch; "
+            f"{self.recipe.seeds} seed(s); {self.store.name} up to {band} Hz, {folds}, {self._test_clips():,} test clips."
         )
 
     def _record_recipe(self) -> None:
@@ -213,3 +226,7 @@ class Sweep:
             if stored.name != self.recipe.name:
                 target = self.out / f"{self.recipe.name}.{RECIPE_FILE}"
         save_recipe(target, self.recipe, data_fingerprint=self.store.fingerprint)
+
+
+def _train_cell(recipe: TrainRecipe, run: Path, resources: Resources) -> None:
+    train(recipe, find_store(recipe.data), run, resources, Meter())

@@ -98,7 +98,7 @@ def read_table(
             for number, line in enumerate(islice(lines, _ROWS_ABOVE_HEADER), 1):
                 if header := implied(line):
                     return list(_rows(path, header, number - 1, chain([line], lines), {**optional, **required}))
-                if len(_locate(line, required)) == len(required):
+                if has_columns(line, required):
                     rows = list(_rows(path, line, number, lines, {**optional, **required}))
                     _refuse_mixed_decimals(rows)
                     return rows
@@ -110,6 +110,10 @@ def read_table(
     headings = ", ".join(cell for cell in nearest if cell.strip())[:300] or "none"
     hint = " Name the label column with --label-column." if "label" not in found else ""
     raise UsageError(f"{path} has no column for {missing}. Its headings are: {headings}.{hint}")
+
+
+def has_columns(line: list[str], columns: Columns) -> bool:
+    return len(_locate(line, columns)) == len(columns)
 
 
 def _checked(path: Path) -> Path:

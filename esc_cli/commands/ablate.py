@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 @click.option("--fold", metavar="N|all", help="[default: the first]")
 @click.option("--seeds", type=int, help="Train each cell this many times.  [default: 1]")
 @click.option("--out", type=click.Path(path_type=Path), help="[default: runs/DATA-RECIPE-TABLE]")
-@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a recipe value in every cell.")
+@click.option(
+    "--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change the recipe that the cells start from."
+)
 @click.option("--dry-run", is_flag=True, help="Train nothing: show finished cells, and what the rest will cost.")
 @click.option("--format", "form", type=click.Choice(["table", "markdown", "latex", "csv", "json"]), default="table")
 @resource_options

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import click
 
+from esc_cli.parallel import current_rank
 from esc_cli.progress import Meter, spoken_duration
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class TerminalMeter(Meter):
 
     def __init__(self) -> None:
         self._bar: tuple[Progress, TaskID] | None = None
+        self._is_live = sys.stderr.isatty() and not current_rank().index  # torchrun's ranks share one terminal
         self.start("", None)
 
     def __enter__(self) -> Self:
@@ -67,7 +69,7 @@ class TerminalMeter(Meter):
         self.clear()
         self._title, self._total, self._done = title, total, 0.0
         self._began = self._last_line = time.monotonic()
-        if title and total is None and sys.stderr.isatty():
+        if title and total is None and self._is_live:
             self._draw("")
 
     def advance(self, amount: float = 1, detail: str = "") -> None:
@@ -78,7 +80,7 @@ class TerminalMeter(Meter):
             detail = ", ".join(
                 filter(None, [f"{min(1, self._done / self._total):.0%}", detail, f"{spoken_duration(left)} left"])
             )
-        if sys.stderr.isatty():
+        if self._is_live:
             if now - self._began > _QUIET_SECONDS:
                 self._draw(detail)
         elif detail and now - self._last_line > _LINE_EVERY_SECONDS:

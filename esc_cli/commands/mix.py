@@ -11,7 +11,9 @@ _PATH = click.Path(path_type=Path)
 @click.command(short_help="Hear and see between-class mixing.")
 @click.argument("files", nargs=-1, type=_PATH, metavar="[A B]")
 @click.option("--data", type=_PATH, help="For --classes and --batch.  [default: the only set under data/]")
-@click.option("--classes", metavar="A,B", help="Mix a random clip of each, instead of two files.")
+@click.option(
+    "--classes", metavar="A,B", multiple=True, help="Mix a random clip of each. Give it twice for names with commas."
+)
 @click.option(
     "--ratio", type=float, metavar="R", help="How much of the first is heard, from 0 to 1.  [default: random]"
 )
@@ -21,7 +23,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--out", type=_PATH, required=True, metavar="DIR")
 @click.option("--recipe", metavar="FILE", help="The recipe.yaml of an earlier mix, to repeat it.")
 def mix(
-    files: tuple[Path, ...], classes: str | None, batch: str | None, out: Path, recipe: str | None, **options: Any
+    files: tuple[Path, ...], classes: tuple[str, ...], batch: str | None, out: Path, recipe: str | None, **options: Any
 ) -> None:
     """Mix two sounds as PTFMSAN's training does, and write the sources, the mixture and a picture.
 
@@ -34,7 +36,7 @@ def mix(
     from esc_cli.recipe.load import load_recipe
     from esc_cli.recipe.schema import MixRecipe, TrainRecipe
 
-    options |= {"files": files or None, "classes": classes and classes.split(",")}
+    options |= {"files": files or None, "classes": classes[0].split(",") if len(classes) == 1 else classes or None}
     loaded = load_recipe(MixRecipe, recipe, options | {"batch": batch and load_recipe(TrainRecipe, batch)})
 
     from esc_cli.training.preview import mix

@@ -81,7 +81,7 @@ def predict(
     from esc_cli.parallel import core_count, current_rank
 
     rank = current_rank()
-    inputs, plot = _reclaim_input(inputs, plot, "plots")
+    inputs, plot = _reclaim_input(inputs, plot, "plots", writes_sound=False)
     inputs, clips = _reclaim_input(inputs, clips, "clips")
     inputs, explain = _reclaim_input(inputs, explain, "explained")
     out = None if out == Path("-") else out
@@ -117,7 +117,9 @@ def predict(
         raise SystemExit(1)
 
 
-def _reclaim_input(inputs: tuple[str, ...], target: Path | None, default: str) -> tuple[tuple[str, ...], Path | None]:
+def _reclaim_input(
+    inputs: tuple[str, ...], target: Path | None, default: str, writes_sound: bool = True
+) -> tuple[tuple[str, ...], Path | None]:
     """In `--clips card1 card2` the option has taken an input for its folder. Sound in it gives that away."""
     from esc_cli.audio.find import is_sound, sound_files
     from esc_cli.inference.review import is_clip
@@ -126,9 +128,7 @@ def _reclaim_input(inputs: tuple[str, ...], target: Path | None, default: str) -
         return inputs, target
     if is_sound(target):
         return (str(target), *inputs), Path(default)
-    is_above_input = default == "plots" and any(
-        Path(name).resolve().is_relative_to(target.resolve()) for name in inputs
-    )
+    is_above_input = not writes_sound and any(Path(name).resolve().is_relative_to(target.resolve()) for name in inputs)
     if target.is_dir() and not is_above_input and not all(map(is_clip, sound_files(target))):
         raise click.UsageError(f"{target} holds recordings, so no output goes there. Put the option after the inputs.")
     return inputs, target

@@ -13,7 +13,7 @@ from esc_cli.inference.batch import Batch
 from esc_cli.inference.classifier import Classifier
 from esc_cli.inference.formats import Outcome, Writer
 from esc_cli.inference.journal import open_journal
-from esc_cli.inference.sharing import score_share
+from esc_cli.inference.sharing import collect_stopped_shares, score_share
 from esc_cli.parallel import Rank
 
 
@@ -23,6 +23,7 @@ def write_batch(batch: Batch, writer: Writer, out: Path | None, wait: bool) -> i
         journal, failures = None, 0
         if out:
             journal = stack.enter_context(open_journal(out, _settings(batch, writer), batch.files, wait))
+            collect_stopped_shares(journal, out, _settings(batch, writer))
             draft = stack.enter_context(journal.output())
             write = stack.enter_context(draft.open("w", encoding="utf-8", errors="backslashreplace", newline="")).write
         write(writer.header())

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from esc_cli.annotations.table import Row, read_table
+from esc_cli.annotations.table import Row, has_columns, read_table
 from esc_cli.data.listing import Clip, FileIndex, Findings
 
 _FILE = ["file", "filename", "path", "filepath", "fname", "slice_file_name", "audio", "audio file", "recording", "clip"]
@@ -20,6 +20,10 @@ _OPTIONAL = {
     "offset": [f"offset {unit}" for unit in _UNITS],
     "duration": [f"{word} {unit}" for word in ("duration", "length") for unit in _UNITS],
 }
+
+
+def is_label_header(line: list[str]) -> bool:
+    return has_columns(line, {"file": _FILE, "label": _LABEL})
 
 
 def read_label_table(

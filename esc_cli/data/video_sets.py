@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from esc_cli.annotations.table import Row, first_lines, read_table
+from esc_cli.annotations.table import Row, first_lines, has_columns, read_table
 from esc_cli.audio.decode import Recording
-from esc_cli.data.label_table import clips_of_rows
+from esc_cli.data.label_table import clips_of_rows, is_label_header
 from esc_cli.data.listing import FileIndex, Findings, Listing
 from esc_cli.errors import AudioError, UsageError
 from esc_cli.parallel import ordered_map
@@ -19,7 +19,7 @@ SAMPLE_RATE = 16_000
 TEST_FOLD, TRAINING_FOLD = 1, 0
 
 _CLIP_SECONDS = 10
-_TEST_SPLIT = re.compile(r"(?<![a-z])(eval|evaluation|test|val|validation)(?![a-z])", re.IGNORECASE)
+_TEST_SPLIT = re.compile(r"(?<![a-z])(eval|evaluation|test|val|validation)(?:set)?(?![a-z])", re.IGNORECASE)
 # As downloaders name them: ID, YID, ID_START, ID_START_END, or a title and [ID].
 _YOUTUBE_NAME = re.compile(r"(?:Y|.*\[)?(?P<id>[\w-]{11})\]?(?:[_-](?P<start>\d+(?:\.\d+)?)(?:[_-][\d.]+)?)?", re.ASCII)
 _VGG_FILE = re.compile(r"(?P<id>[\w-]{11})_(?P<start>\d{6})\.mp4", re.IGNORECASE)
@@ -39,6 +39,8 @@ def read_video_set(labels: Path, index: FileIndex, findings: Findings) -> Listin
     """The set whose annotations `labels` is or holds, if any."""
     tables = _tables_in(labels) if labels.is_dir() else [labels]
     heads = {table: _head(table) for table in tables}
+    # Phones name videos as VGG-Sound does, but a user's table has headings.
+    tables = [table for table in tables if not any(map(is_label_header, heads[table]))]
     for layout in _LAYOUTS:
         if own := [table for table in tables if any(map(layout.is_own_line, heads[table]))]:
             return _listing(layout, layout.read(own, index), index, findings)
@@ -86,7 +88,9 @@ def _vggsound_headings(line: list[str]) -> list[str] | None:
     cells = [cell.strip() for cell in line]
     if len(cells) >= 2 and _VGG_FILE.fullmatch(cells[0]):
         return ["id", "label"]
-    is_whole_set = len(cells) >= 4 and re.fullmatch(r"[\w-]{11} \d+ (train|test)", f"{cells[0]} {cells[1]} {cells[3]}")
+    is_whole_set = len(cells) >= 4 and re.fullmatch(
+        r"[\w-]{11} [\d.]+ (train|test)", f"{cells[0]} {cells[1]} {cells[3]}"
+    )
     return ["id", "second", "label", "split"] if is_whole_set else None
 
 
@@ -116,15 +120,13 @@ def _epic_kitchens(tables: list[Path], index: FileIndex) -> Labelled:
 
 
 def _epic_names(rows: list[Row], head: str) -> dict[str, str]:
-    """A class is a number that several words share. It goes by the commonest."""
+    """A class is a number that several words share. It goes by that number and the commonest."""
     words: dict[str, Counter[str]] = defaultdict(Counter)
     for row in rows:
         if not row[f"{head}_class"].isdecimal():
             raise row.error(f"{head}_class '{row[f'{head}_class']}' is not a whole number.")
         words[row[f"{head}_class"]][row[head].lower()] += 1
-    usual = {number: counts.most_common(1)[0][0] for number, counts in words.items()}
-    uses = Counter(usual.values())
-    return {number: f"{head}{HEAD_MARK}{word}" + f" {number}" * (uses[word] > 1) for number, word in usual.items()}
+    return {number: f"{head}{HEAD_MARK}{int(number)} {used.most_common(1)[0][0]}" for number, used in words.items()}
 
 
 def _with_youtube_media(rows: list[Row], index: FileIndex) -> list[Row]:
@@ -134,12 +136,16 @@ def _with_youtube_media(rows: list[Row], index: FileIndex) -> list[Row]:
         if match := _YOUTUBE_NAME.fullmatch(path.stem):
             files.setdefault((match["id"], float(match["start"]) if match["start"] else None), path)
 
+    starts = Counter(video for video, _ in {(row["id"], row.span()[0]) for row in rows})
+
     def located(row: Row) -> Row:
         start = row.span()[0]
         cut = files.get((row["id"], start)) or files.get((row["id"], 1000 * start))
         if (path := cut or files.get((row["id"], None))) is None:
             return row
         times = {"start": "", "end": ""} if cut or _is_one_clip(path) else {}
+        if times and not cut and starts[row["id"]] > 1:
+            return _changed(row, id=f"{row['id']} has several clips, so {path.name} needs its start in its name")
         return _changed(row, file=index.name(path), group=row["id"], **times)
 
     return list(ordered_map(located, rows))
@@ -170,11 +176,11 @@ def _head(table: Path) -> list[list[str]]:
 
 
 def _has(*headings: str) -> Callable[[list[str]], bool]:
-    return lambda line: set(headings) <= {re.sub(r"[\W_]", "", cell).lower() for cell in line}
+    return lambda line: has_columns(line, {heading: [heading] for heading in headings})
 
 
 _LAYOUTS = (
-    _Layout("audioset", MultiLabel, _has("ytid", "positivelabels"), _audioset),
+    _Layout("audioset", MultiLabel, _has("YTID", "positive_labels"), _audioset),
     _Layout("vggsound", SingleLabel, _vggsound_headings, _vggsound),
-    _Layout("epic-kitchens", SeveralHeads, _has("videoid", "verbclass", "nounclass"), _epic_kitchens),
+    _Layout("epic-kitchens", SeveralHeads, _has("video_id", "verb_class", "noun_class"), _epic_kitchens),
 )

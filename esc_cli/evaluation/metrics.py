@@ -1,4 +1,4 @@
-"""Figures from scored clips. Background clips count only towards false alarms."""
+"""Figures from scored clips. Background clips count only as false alarms, and as negatives in mAP and AUC."""
 
 from dataclasses import dataclass
 from math import sqrt

@@ -14,7 +14,7 @@ from esc_cli.inference.model_file import Heard, ModelInfo, fold_models, plain_na
 from esc_cli.inference.scorer import Scorer
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
-from esc_cli.tasks import Scores, Task, Truth
+from esc_cli.tasks import Scores, SeveralHeads, Task, Truth
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,14 @@ def score_folds(run: Path, store: Store, meter: Meter, only: int | None = None) 
 def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
     """One model on the clips of another set whose classes it knows, matched by name."""
     scorer = Scorer(model, threads=1)
-    known = {plain_name(name): index for index, name in enumerate(scorer.info.classes)}
+    has_heads = scorer.info.task == SeveralHeads.name
+
+    def key(name: str) -> str:
+        return name.split()[0] if has_heads else plain_name(name)  # in "verb:0 take", the word may vary
+
+    known = {key(name): index for index, name in enumerate(scorer.info.classes)}
     exact = {name: index for index, name in enumerate(scorer.info.classes)}
-    columns = {name: exact.get(name, known[plain_name(name)]) for name in store.classes if plain_name(name) in known}
+    columns = {name: exact.get(name, known[key(name)]) for name in store.classes if key(name) in known}
     if not columns:
         raise UsageError(
             f"{store.folder} and the model share no class name. The data has {', '.join(store.classes[:8])}; "
@@ -89,7 +94,9 @@ def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
         )
     if unknown := [name for name in store.classes if name not in columns]:
         meter.say(f"Left out, as the model has no such class: {', '.join(unknown)}.")
-    segments = [s for s in store.segments if not s.labels or any(label in columns for label in s.labels)]
+    segments = [
+        s for s in store.segments if not s.labels or (all if has_heads else any)(label in columns for label in s.labels)
+    ]
     meter.start("Scoring", len(segments))
     overlap = len(already_heard(segments, Heard.from_metadata(scorer.metadata).marks))
     return Scored(

@@ -12,7 +12,7 @@ from esc_cli.errors import AudioError, UsageError
 from esc_cli.inference.classifier import Classifier
 from esc_cli.inference.formats import Outcome
 from esc_cli.inference.journal import Journal, stamp
-from esc_cli.inference.review import explanation_folder, plot_path, save_clips, save_plot
+from esc_cli.inference.review import explanation_path, plot_path, save_clips, save_plot
 from esc_cli.inference.scorer import PLAYBACK_OUTPUTS
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
@@ -56,9 +56,9 @@ class Batch:
         return {"model": self.classifier.scorer.digest(), **vars(self.classifier.options), **extras}
 
     def outcomes(self, meter: Meter, journal: Journal | None = None) -> Iterator[Outcome]:
-        known = {file for file in self.files if journal and journal.has(file) and self._has_extras(file)}
+        known = {file for file in self.files if journal and self.is_done(file, journal)}
         if known:
-            meter.say(f"Resuming: {len(known):,} of {len(self.files):,} files are already scored.")
+            meter.say(f"{len(known):,} of {len(self.files):,} files are already scored.")
         stamps = {file: stamp(file) for file in self.files if file not in known}
         sizes = {file: found[0] + 1 if found else 1 for file, found in stamps.items()}
         meter.start("Listening", sum(sizes.values()))
@@ -72,11 +72,14 @@ class Batch:
         finally:
             self._abandoned.set()
 
-    def _has_extras(self, file: str) -> bool:
-        """Single clips may have been moved in review, so only the loss of their folder counts."""
-        if self.explanations and not explanation_folder(file, self.explanations).exists():
+    def is_done(self, file: str, journal: Journal) -> bool:
+        if not journal.has(file) or (self.plots and not plot_path(file, self.plots).exists()):
             return False
-        return (not self.plots or plot_path(file, self.plots).exists()) and (not self.clips or self.clips.exists())
+        if self.explanations and not explanation_path(file, self.explanations).exists():
+            return False
+        # Single clips may have been moved in review, so only the loss of their folder counts.
+        lost = journal.recall(file).prediction if self.clips and not self.clips.exists() else None
+        return not (lost and lost.events)
 
     def _score(self, file: str, size: int, meter: Meter) -> Outcome:
         reported = 0.0

@@ -9,9 +9,9 @@ from esc_cli.audio.samples import Samples, join
 from esc_cli.audio.tempo import slowed
 from esc_cli.audio.write import write_wav
 from esc_cli.inference.classifier import Classifier, Prediction
-from esc_cli.inference.review import explanation_folder
+from esc_cli.inference.review import explanation_path
 from esc_cli.inference.scorer import PLAYBACK_OUTPUTS
-from esc_cli.plots.playbacks import Playback, draw_playbacks
+from esc_cli.plots.playbacks import PlaybackRow, draw_playbacks
 
 _FADE_SECONDS = 0.002  # so that a cut does not click
 
@@ -22,14 +22,14 @@ def save_explanation(file: str, found: Prediction, folder: Path, classifier: Cla
     index, rate = info.classes.index(label), info.sample_rate
     window = max(classifier.windows(file), key=lambda each: each.scores[index])
     outputs = classifier.scorer.outputs(window.filled, PLAYBACK_OUTPUTS)
-    folder, playbacks = explanation_folder(file, folder), []
+    picture, playbacks = explanation_path(file, folder), []
     for number, (probabilities, power, times, saliency) in enumerate(zip(*outputs, strict=True)):
         spans = segments_of(times) if number else [(0, info.window)]
         sound = join(_faded(window.filled[start:end], rate) for start, end in spans)
-        write_wav(folder / f"playback{number + 1}.wav", slowed(sound, rate, info.window / len(sound)), rate)
+        write_wav(picture.with_name(f"playback{number + 1}.wav"), slowed(sound, rate, info.window / len(sound)), rate)
         best = int(probabilities.argmax())
         playbacks.append(
-            Playback(
+            PlaybackRow(
                 power,
                 saliency,
                 [(start / rate, end / rate) for start, end in spans],
@@ -38,7 +38,7 @@ def save_explanation(file: str, found: Prediction, folder: Path, classifier: Cla
             )
         )
     title = f"{file}: {info.window / rate:.1f} s from {window.start / rate:.1f} s"
-    draw_playbacks(folder / "playbacks.png", title, label, info.window / rate, playbacks)
+    draw_playbacks(picture, title, label, info.window / rate, playbacks)
 
 
 def segments_of(times: NDArray[np.float32]) -> list[tuple[int, int]]:

@@ -12,6 +12,8 @@ from esc_cli.errors import UsageError
 from esc_cli.files import atomic, exclusive
 from esc_cli.inference.formats import Outcome
 
+JOURNAL_SUFFIX = ".journal"
+
 
 class Journal:
     """A line of JSON for each file scored, and one for each output written. Only their places are held in memory."""
@@ -55,8 +57,7 @@ class Journal:
         return file in self._places and self._places[file][0] is not None and self._places[file][0] == stamp(file)
 
     def has_tried(self, file: str) -> bool:
-        """Whether the file was scored as it is now, or failed."""
-        return file in self._places and self._places[file][0] in (None, stamp(file))
+        return file in self._places
 
     def take_over(self, other: "Journal") -> None:
         """Move all of its results here."""
@@ -95,7 +96,7 @@ class Journal:
 def open_journal(out: Path, settings: dict[str, object], files: list[str], wait: bool = False) -> Iterator[Journal]:
     if out.exists() and not out.is_file():
         raise UsageError(f"--out {out} is not a file. Name a file, or leave --out out to print.")
-    with exclusive(out, wait), out.with_name(f".{out.name}.journal").open("a+b") as file:
+    with exclusive(out, wait), out.with_name(f".{out.name}{JOURNAL_SUFFIX}").open("a+b") as file:
         journal = Journal(file, out, settings)
         if out.exists() and (lost := journal.results_other_than(files)):
             raise UsageError(

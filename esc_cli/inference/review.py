@@ -23,8 +23,9 @@ def plot_path(file: str, target: Path) -> Path:
     return target if target.suffix.lower() == ".png" else target / f"{output_stem(file)}.png"
 
 
-def explanation_folder(file: str, folder: Path) -> Path:
-    return folder / output_stem(file)
+def explanation_path(file: str, folder: Path) -> Path:
+    """Of the picture, which is written after the sounds beside it."""
+    return folder / output_stem(file) / "playbacks.png"
 
 
 def is_clip(path: Path) -> bool:

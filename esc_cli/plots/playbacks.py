@@ -11,7 +11,7 @@ from esc_cli.plots.canvas import caption, decibels, figure, png
 
 
 @dataclass(frozen=True)
-class Playback:
+class PlaybackRow:
     power: NDArray[np.float32]  # [frames, bands]
     saliency: NDArray[np.float32]  # [frames]; flat where nothing is chosen
     spans: list[tuple[float, float]]  # what it replays, in seconds into the window
@@ -19,7 +19,7 @@ class Playback:
     rival: tuple[str, float] | None  # a class that it found more probable
 
 
-def draw_playbacks(target: Path, title: str, label: str, seconds: float, playbacks: list[Playback]) -> None:
+def draw_playbacks(target: Path, title: str, label: str, seconds: float, playbacks: list[PlaybackRow]) -> None:
     with figure(11, 0.5 + 2 * len(playbacks)) as drawn:
         drawn.suptitle(caption(title, 120), x=0.01, ha="left")
         grid = drawn.subplots(len(playbacks), 2, width_ratios=[4, 1], squeeze=False, sharex="col")

@@ -22,7 +22,7 @@ MAX_DEPTH = 16
 
 def shipped_recipes(subfolder: str = "") -> dict[str, Path]:
     folder = Path(str(files("esc_cli.shipped_recipes")), subfolder)
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"), key=lambda path: path.stem)}
 
 
 def find_recipe(name: str, beside: Path = Path()) -> Path:

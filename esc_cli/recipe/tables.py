@@ -43,6 +43,9 @@ class AblationTable(Section):
         rows, columns = [row.name for row in self.rows], [column.name for column in self.columns]
         if len(set(rows)) < len(rows) or len(set(columns)) < len(columns):
             raise ValueError("two rows or two columns have the same name")
+        for line in (*self.rows, *self.columns):
+            if {"data", "fold"} & set(line.set):
+                raise ValueError(f"'{line.name}' sets data or fold, but all cells must be tested on the same clips")
         for row in self.rows:
             if row.paper and len(row.paper) != len(columns):
                 raise ValueError(f"row '{row.name}' should have a paper figure for each of {len(columns)} columns")
@@ -50,7 +53,21 @@ class AblationTable(Section):
             for place in (claim.better, claim.worse):
                 if place.row not in (None, *rows) or place.column not in (None, *columns):
                     raise ValueError(f"the claim '{claim.text}' names a row or column that the table lacks")
+            if not self.pairs(claim):
+                raise ValueError(f"the claim '{claim.text}' compares a cell with itself")
         return self
+
+    def pairs(self, claim: Claim) -> list[tuple[tuple[str, str], tuple[str, str]]]:
+        """Each (row, column) that the claim calls better, and the one that it calls worse."""
+        pairs = (
+            (
+                (claim.better.row or row.name, claim.better.column or column.name),
+                (claim.worse.row or row.name, claim.worse.column or column.name),
+            )
+            for row in self.rows
+            for column in self.columns
+        )
+        return sorted({(better, worse) for better, worse in pairs if better != worse})
 
 
 class AblateRecipe(Recipe):

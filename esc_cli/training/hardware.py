@@ -75,7 +75,8 @@ def naming_lack_of_memory() -> Iterator[None]:
         if not isinstance(error, torch.OutOfMemoryError) and "allocate memory" not in str(error):
             raise
         raise EscError(
-            "Training ran out of memory. Lower train.batch_size or augment.crop, with another --out."
+            "Training ran out of memory. Use fewer --jobs, "
+            "or a lower train.batch_size or augment.crop with another --out."
         ) from None
 
 

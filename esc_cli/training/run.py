@@ -2,33 +2,28 @@
 
 import time
 from contextlib import closing, nullcontext
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import torch
 
-from esc_cli.data.store import Store
-from esc_cli.evaluation.calibration import calibrate, default_threshold
-from esc_cli.evaluation.overlap import marks_of
-from esc_cli.evaluation.run_folder import RUNS_FOLDER, claim_run, training_data
-from esc_cli.evaluation.scoring import score_folds
+from esc_cli.data.store import Store, find_store
+from esc_cli.errors import UsageError
+from esc_cli.evaluation.run_folder import RUNS_FOLDER, claim_run
 from esc_cli.files import exclusive
-from esc_cli.inference.model_file import MODEL_FILE, Heard, ModelInfo, fold_folder, fold_models
-from esc_cli.inference.scorer import Scorer
+from esc_cli.inference.model_file import fold_folder
 from esc_cli.models.build import count_parameters
+from esc_cli.parallel import current_rank
 from esc_cli.progress import Meter, spoken_duration
 from esc_cli.recipe.schema import TrainRecipe
-from esc_cli.training.export import Classifier, export_model
 from esc_cli.training.features import load_features
+from esc_cli.training.finish import is_finished, write_model
 from esc_cli.training.hardware import Hardware, Resources, choose_hardware, naming_lack_of_memory
 from esc_cli.training.jobs import Job, run_at_once
 from esc_cli.training.loop import Trainer
 from esc_cli.training.plan import Plan, make_plan
 from esc_cli.training.team import ALONE, Team
-from esc_cli.training.transfer import describe_network
 
-_SHORTEST_SECONDS = 0.1
 _WARM_UP_STEPS, _TIMED_STEPS = 4, 8
 _LONG_SECONDS = 2 * 3600
 
@@ -38,6 +33,8 @@ def train(
 ) -> Path:
     """Do whatever of the recipe the run folder still lacks, and return that folder."""
     hardware = choose_hardware(resources, recipe.train.precision)
+    if hardware.device.type == "cuda" and team.size > 1 and current_rank().local_count > torch.cuda.device_count():
+        raise UsageError("Ranks that train one model need a GPU each. To fill one GPU, use --jobs without torchrun.")
     plan = make_plan(recipe, store)
     run = out or RUNS_FOLDER / f"{plan.store.folder.resolve().name}-{recipe.name}"
     parameters = count_parameters(plan.new_body())  # a network that cannot be built should leave no folder
@@ -45,7 +42,7 @@ def train(
         str(hardware) + f", {team.size} ranks" * (team.size > 1) + f", {resources.jobs} jobs" * (resources.jobs > 1)
     )
     team.by_leader(lambda: claim_run(run, plan.recipe, plan.store, hardware=machine, start=_start_digest(plan)))
-    pending = team.by_leader(lambda: [fold for fold in plan.folds() if not _is_finished(plan, run, fold)])
+    pending = team.by_leader(lambda: [fold for fold in plan.folds() if not is_finished(plan, run, fold)])
     if not pending:
         meter.say(f"{run} is already trained.")
         return run
@@ -55,7 +52,7 @@ def train(
     if resources.jobs > 1 and len(pending) > 1:
         _train_at_once(plan, run, pending, resources, meter)
         # The final model is calibrated by the folds, which may have ended after it.
-        pending = [fold for fold in pending if not _is_finished(plan, run, fold)]
+        pending = [fold for fold in pending if not is_finished(plan, run, fold)]
     if pending:
         _train_folds(plan, run, pending, hardware, meter, team)
     return run
@@ -76,7 +73,7 @@ def _train_folds(plan: Plan, run: Path, folds: list[int | None], hardware: Hardw
             forecast.examples -= done * sum(trainer.sizes)
             meter.start(title, (epochs - done) * sum(trainer.sizes))
             trainer.run(forecast.on_step)
-            team.by_leader(partial(_write_model, trainer, run, meter))
+            team.by_leader(partial(write_model, trainer, run, meter))
             seconds = sum(epoch["seconds"] for epoch in trainer.log)
             meter.say(f"{title}: loss {trainer.log[-1]['loss']:.3f} after {spoken_duration(seconds)} of training.")
 
@@ -94,7 +91,7 @@ def _train_at_once(plan: Plan, run: Path, folds: list[int | None], resources: Re
 
 def _train_fold(recipe: TrainRecipe, run: Path, resources: Resources, fold: int | None) -> None:
     hardware = choose_hardware(resources, recipe.train.precision)
-    _train_folds(make_plan(recipe, training_data(run)), run, [fold], hardware, Meter(), ALONE)
+    _train_folds(make_plan(recipe, find_store(recipe.data)), run, [fold], hardware, Meter(), ALONE)
 
 
 def _title(fold: int | None) -> str:
@@ -121,47 +118,6 @@ class _Forecast:
                 self.meter.say(
                     "For minutes a fold, use `--recipe quick` or `ptfmsan-short`; `--fold 1` trains one fold."
                 )
-
-
-def _can_calibrate(plan: Plan, run: Path) -> bool:
-    return set(plan.store.folds) <= set(fold_models(run))
-
-
-def _is_finished(plan: Plan, run: Path, fold: int | None) -> bool:
-    model = fold_folder(run, fold) / MODEL_FILE
-    if fold is not None or not model.exists():
-        return model.exists()
-    # A final model from `--fold none` is written again once there are folds to calibrate it.
-    will_calibrate = _can_calibrate(plan, run) or len(plan.folds()) > 1
-    return Scorer(model, threads=1).info.calibrated or not will_calibrate
-
-
-def _write_model(trainer: Trainer, run: Path, meter: Meter) -> None:
-    plan, fold = trainer.plan, trainer.fold
-    recipe, store, segments = plan.recipe, plan.store, plan.training_segments(fold)
-    info = ModelInfo(
-        name=f"{recipe.name}, trained on {store.name}" + ("" if fold is None else f" without fold {fold}"),
-        classes=store.classes,
-        task=plan.task.name,
-        sample_rate=plan.sample_rate,
-        bandwidth_hz=plan.bandwidth_hz,
-        window=recipe.audio.window,
-        windows=recipe.audio.windows,
-        fill=recipe.audio.fill,
-        parameters=count_parameters(trainer.body),
-        shortest_seconds=min(_SHORTEST_SECONDS, min(s.length for s in segments if s.labels) / store.sample_rate / 2),
-        thresholds=[default_threshold(plan.task, len(store.classes))] * len(store.classes),
-    )
-    if fold is None and _can_calibrate(plan, run):
-        sharpness, thresholds = calibrate(score_folds(run, store, meter), recipe.train.labelled_share)
-        info = replace(info, sharpness=sharpness, thresholds=thresholds, calibrated=True)
-    start = plan.starting_model(fold)
-    inherited = start.heard.marks if start else []
-    network = describe_network(recipe, plan.frontend_bandwidth_hz)
-    meter.start("Writing the model", None)
-    familiarity = trainer.fit_familiarity() if plan.rejects_unfamiliar else None
-    classifier = Classifier(plan.frontend, trainer.body.cpu(), info, familiarity)
-    export_model(fold_folder(run, fold) / MODEL_FILE, classifier, network, Heard(marks_of(segments), inherited))
 
 
 def _start_digest(plan: Plan) -> str | None:

@@ -14,7 +14,7 @@ from esc_cli.parallel import current_rank
 
 Result = TypeVar("Result")
 
-_PATIENCE = timedelta(days=7)  # a rank may wait for another's whole cell; a dead one is noticed at once
+_PATIENCE = timedelta(days=7)  # a rank may wait for another's whole cell
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,14 @@ def join_team() -> Iterator[Team]:
     if rank.count == 1:
         yield ALONE
         return
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_PATIENCE)
     try:
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_PATIENCE)
         yield Team(rank.index, rank.count)
     except RuntimeError as error:
         if not isinstance(error, distributed.DistError) and "gloo" not in str(error).lower():
             raise
-        raise EscError("Another rank stopped. Nothing finished is lost: the same command carries on.") from None
+        raise EscError(
+            f"Another rank stopped, or cannot be reached: {error}\n"
+            "Nothing finished is lost: once that is mended, the same command carries on."
+        ) from None
     distributed.destroy_process_group()

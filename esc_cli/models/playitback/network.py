@@ -27,7 +27,7 @@ _RANDOM_STEPS = 8  # about as many ups and downs as a learned curve has
 
 
 @dataclass(frozen=True)
-class Heard:
+class Pass:
     """One playback. The last has no saliency, as nothing is replayed after it."""
 
     power: Tensor  # [clips, frames, bands]
@@ -59,7 +59,7 @@ class PlayItBack(Body):
         if config.selection == "random":
             self.chance = nn.Buffer(torch.rand(config.replays, 1, 1, _RANDOM_STEPS))  # predictions must repeat
 
-    def hear(self, features: Tensor) -> list[Heard]:
+    def hear(self, features: Tensor) -> list[Pass]:
         clips, frames = len(features), round((features.shape[1] - 1) / self.hops[0]) + 1
         step = features.new_full((clips, 1), self.hops[0])
         times = torch.arange(frames, device=features.device) * step
@@ -70,13 +70,13 @@ class PlayItBack(Body):
             latents = self.decoder(latents, maps, index)
             embedding = self.dropout(self.decoder.pooled(latents))
             if index == self.config.replays:
-                heard.append(Heard(power, times, embedding))
+                heard.append(Pass(power, times, embedding))
                 break
             with torch.autocast(features.device.type, enabled=False):  # times need more than bf16's eight bits
                 curves = stretched(maps.mean(2).float(), self.config.positions)
                 scores = self.slots[index](curves.detach())
                 saliency = stretched(self._guide(scores, index), frames)[:, 0]
-                heard.append(Heard(power, times, embedding, curves, scores, saliency))
+                heard.append(Pass(power, times, embedding, curves, scores, saliency))
                 times, step = replay(times, step, kept_frames(saliency))
         return heard
 
