@@ -26,7 +26,7 @@ setup(
     },
     install_requires=requirements("predict") + requirements("train"),
     extras_require={
-        "backbones": ["timm>=1.0.15"],
+        "backbones": ["timm>=1.0.21"],
         "dev": ["hypothesis", "import-linter", "mypy", "pandas-stubs", "pytest", "ruff", "types-PyYAML"],
     },
     entry_points={"console_scripts": ["esc = esc_cli.commands:main"]},

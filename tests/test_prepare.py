@@ -111,6 +111,19 @@ def test_an_archive_cannot_write_outside_its_folder(source):
     assert not Path("escaped.wav").exists()
 
 
+def test_a_link_in_an_archive_reads_only_the_archive(source):
+    def pack(name, linked):
+        with tarfile.open(name, "w:gz") as tar:
+            tar.add(source, "sounds")
+            link = tarfile.TarInfo("sounds/beep/again.wav")
+            link.type, link.linkname = tarfile.SYMTYPE, linked
+            tar.addfile(link)
+        return name
+
+    assert "25 clips" in esc("prepare", pack("good.tgz", "beep0.wav")).stdout
+    assert "outside" in esc("prepare", pack("bad.tgz", str(source / "beep/beep0.wav")), exit_code=2).stderr
+
+
 def test_the_stored_recipe_repeats_the_work(data):
     assert prepare("--recipe", data / "recipe.yaml")[0].fingerprint == Store.open(data).fingerprint
 

@@ -210,7 +210,8 @@ class Sweep:
         folds = f"fold {self._folds[0]} only" if len(self._folds) == 1 else f"all {len(self._folds)} folds"
         return (
             f"Recipe {self.recipe.base.name}: {epochs} epochs of {examples} examples, last epoch; "
-            f"{self.recipe.seeds} seed(s); {self.store.name} up to {band} Hz, {folds}, {self._test_clips():,} test clips."
+            f"{self.recipe.seeds} seed(s); {self.store.name} up to {band} Hz, {folds}, "
+            f"{self._test_clips():,} test clips."
         )
 
     def _record_recipe(self) -> None:

@@ -98,9 +98,18 @@ def unpack(archive: Path, target: Path) -> Path:
         if size > free:
             raise EscError(f"Unpacking {archive} needs more than the {free >> 20:,} MiB free in {target.parent}.")
 
-    def tar_filter(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
-        admit(member.name, member.size)
-        return tarfile.data_filter(member, path)
+    def copy_out(tar: tarfile.TarFile, member: tarfile.TarInfo) -> None:
+        """Only contents are taken, never a device or a permission. A link becomes a copy of what it names."""
+        try:
+            content = tar.extractfile(member)
+        except (KeyError, RecursionError):
+            raise UsageError(f"{archive} holds the link '{member.name}', which leads outside its folder.") from None
+        if content:
+            admit(member.name, member.size if member.isfile() else content.seek(0, os.SEEK_END))
+            content.seek(0)
+            (target / member.name).parent.mkdir(parents=True, exist_ok=True)
+            with (target / member.name).open("wb") as file:
+                shutil.copyfileobj(content, file)
 
     try:
         if zipfile.is_zipfile(archive):
@@ -110,9 +119,9 @@ def unpack(archive: Path, target: Path) -> Path:
                 zipped.extractall(target)
         else:
             with tarfile.open(archive) as tar:
-                tar.extractall(target, filter=tar_filter)
-    except tarfile.FilterError as error:
-        raise UsageError(f"{archive} is unsafe to unpack: {error}.") from None
+                # Not tarfile's filters, which Debian 12's Python lacks.
+                for member in tar:
+                    copy_out(tar, member)
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
         raise UsageError(f"{archive} is not a folder, nor a whole zip or tar archive without a password.") from None
     inside = [path for path in target.iterdir() if not path.name.startswith((".", "__MACOSX"))]

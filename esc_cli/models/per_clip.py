@@ -47,7 +47,8 @@ def _convolve_one(maps: Tensor, weights: Tensor, bases: Tensor) -> Tensor:
     outputs, size = bases.shape[1:3]
     rows = _blend(weights, bases.permute(0, 2, 1, 4, 3).flatten(1, 2)[:, :, :, None]).squeeze(0)
     parts = functional.conv2d(maps, rows, padding=size // 2).split(outputs, 1)
-    return reduce(torch.add, (part[:, :, row : row + maps.shape[2]] for row, part in enumerate(parts)))
+    shifted: list[Tensor] = [part[:, :, row : row + maps.shape[2]] for row, part in enumerate(parts)]
+    return reduce(torch.add, shifted)
 
 
 def _convolve(maps: Tensor, kernel: Tensor, groups: int = 1) -> Tensor:
