@@ -2,11 +2,16 @@
 
 import os
 import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from benchmarks.common import ESC, Measured, measure, median_of, record
 from benchmarks.peer_accuracy import run_peer
 from benchmarks.speed.inputs import Inputs
 from esc_cli.audio.find import sound_files
+from esc_cli.data.store import Store
+from esc_cli.inference.model_file import BUNDLED
+from esc_cli.training.deploy import quantise
 
 
 def row(job: str, run: Measured, ratio: float, of: str) -> dict:
@@ -25,6 +30,11 @@ def main(inputs: Inputs) -> None:
     for job, path, seconds in (("1 hour", hour, 3600), ("10 hours", night, 36_000), ("2000 files", files, 10_000)):
         run = median_of(3 if path == hour else 1, ESC, "predict", path, "--format", "csv")
         rows.append(row(job, run, seconds / run.seconds, "real time"))
+    with TemporaryDirectory() as scratch:
+        int8, data = Path(scratch, "int8.onnx"), inputs.prepared(inputs.esc50())
+        quantise(BUNDLED, int8, store := Store.open(data), store.segments)
+        run = median_of(3, ESC, "predict", hour, "--format", "csv", "--model", int8)
+    rows.append(row("1 hour, quantised", run, 3600 / run.seconds, "real time"))
     api = measure(sys.executable, "-c", f"import esc_cli; list(esc_cli.Classifier().events({str(hour)!r}))")
     rows.append(row("1 hour through the Python API", api, 3600 / api.seconds, "real time"))
     if peer := os.environ.get("PEER_PYTHON"):

@@ -19,6 +19,7 @@ MAX_RATE_HZ = 1_536_000
 MIN_RATE_HZ = 100
 
 _LIVE_BLOCK_FRAMES = 2**12
+_LONG_FILE_BYTES = 2**23
 _GAP_SECONDS = (0.25, 3600)  # shorter jumps in a file's timestamps are jitter; longer ones, nonsense
 # Not FFmpeg's playlists: one named .wav could otherwise have it read other files, or the network.
 _CONTAINERS = (
@@ -26,7 +27,6 @@ _CONTAINERS = (
 )
 _FILE_OPTIONS = {
     "format_whitelist": _CONTAINERS,
-    "max_size": str(2**14),  # WAV's default packets are so small that their overhead dominates
     "max_probe_packets": "1",  # FFmpeg would search all of a short WAV for another codec in disguise
 }
 # Before version 19, which needs Python 3.12, PyAV fails on a tag that is not UTF-8 unless told otherwise.
@@ -131,13 +131,15 @@ def _open(path: Path) -> av.container.InputContainer:
     # An absolute path keeps FFmpeg from reading `20:23:00.wav` as a protocol.
     address, options = ("pipe:0", _PIPE_OPTIONS) if path == STDIN else (str(path.absolute()), _FILE_OPTIONS)
     try:
-        if path != STDIN and riff.has_stale_header(path):
-            options = options | {"ignore_length": "1"}
+        if path != STDIN:
+            # WAV's own packets are so small that their overhead dominates, but opening searches the whole first one.
+            options = options | {"max_size": str(2**17 if path.stat().st_size > _LONG_FILE_BYTES else 2**14)}
+            options |= {"ignore_length": "1"} if riff.has_stale_header(path) else {}
         opened: av.container.InputContainer = av.open(address, "r", container_options=options, **_LENIENT_TAGS)
         return opened
     except FileNotFoundError:
         raise AudioError("does not exist; check the path") from None
-    except (PermissionError, IsADirectoryError) as error:
+    except OSError as error:
         raise AudioError(f"cannot be opened: {error.strerror}") from None
     except av.FFmpegError:
         if path.is_file() and not path.stat().st_size:

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from esc_cli.errors import EscError
+from esc_cli.memory import keep_freed_memory
 
 COMMANDS = ("prepare", "train", "evaluate", "predict", "export", "ablate", "mix", "recipes")
 
@@ -67,3 +68,4 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # esc spreads its work over the cores itself; numpy's idle BLAS threads would only spin against it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    keep_freed_memory()

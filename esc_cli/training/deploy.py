@@ -60,7 +60,7 @@ def export_int8(run: str, out: Path, data: Path | None, meter: Meter) -> Compari
         meter.start("Quantising", None)
         folds = fold_models(Path(run)) if is_run_on(Path(run), store) else {}
         own_fold = next((fold for fold, path in folds.items() if path == source), None)
-        _quantise(source, draft, store, [segment for segment in store.segments if segment.fold != own_fold])
+        quantise(source, draft, store, [segment for segment in store.segments if segment.fold != own_fold])
         _refuse_to_overwrite(out, draft)
         pair, test, basis = (source, draft), store, str(store.folder)
         if folds:
@@ -68,7 +68,7 @@ def export_int8(run: str, out: Path, data: Path | None, meter: Meter) -> Compari
             fold, sibling = next(iter(folds.items()))
             pair = (sibling, draft if sibling == source else Path(scratch) / "fold.onnx")
             if sibling != source:
-                _quantise(*pair, store, [segment for segment in store.segments if segment.fold != fold])
+                quantise(*pair, store, [segment for segment in store.segments if segment.fold != fold])
             test = replace(store, segments=[segment for segment in store.segments if segment.fold == fold])
             basis = f"fold {fold}'s model, quantised in the same way, on its held-out clips"
         before, after = (score_new_data(model, test, meter) for model in pair)
@@ -87,7 +87,7 @@ def _refuse_to_overwrite(out: Path, draft: Path) -> None:
         raise UsageError(f"{out} exists, and holds something else. Choose another --out, or delete it.")
 
 
-def _quantise(source: Path, target: Path, store: Store, segments: list[Segment]) -> None:
+def quantise(source: Path, target: Path, store: Store, segments: list[Segment]) -> None:
     from onnxruntime import quantization
 
     scorer = Scorer(source, threads=1)

@@ -1,7 +1,5 @@
 """Choosing the device and precision, and setting the process up to train fast on them."""
 
-import ctypes
-import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,9 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from esc_cli.errors import EscError, UsageError
+from esc_cli.memory import keep_freed_memory
 from esc_cli.parallel import current_rank
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ def choose_hardware(resources: Resources, precision: str = "auto") -> Hardware:
         # Without these instructions bf16 is emulated, and slower than fp32.
         has_bf16 = name == "cpu" and torch.cpu._is_avx512_bf16_supported()
     if name == "cpu":
-        _keep_freed_memory()
+        keep_freed_memory()
     return Hardware(device, precision == "bf16" or (precision == "auto" and has_bf16), resources.compiled)
 
 
@@ -78,11 +75,3 @@ def naming_lack_of_memory() -> Iterator[None]:
             "Training ran out of memory. Use fewer --jobs, "
             "or a lower train.batch_size or augment.crop with another --out."
         ) from None
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns each large tensor to the system, and faulting it back in costs a third of a step."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -1,0 +1,35 @@
+"""What 8 bits cost: each fold's model of a run, as trained and quantised, on its held-out clips.
+
+Usage: python -m benchmarks.quantised RUN
+"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.common import record
+from esc_cli.evaluation.metrics import measure
+from esc_cli.evaluation.run_folder import read_run, training_data
+from esc_cli.evaluation.scoring import score_new_data
+from esc_cli.inference.model_file import fold_models
+from esc_cli.progress import Meter
+from esc_cli.training.deploy import quantise
+
+
+def main(run: Path) -> None:
+    store, rows = training_data(run), []
+    for fold, model in fold_models(run).items():
+        test = replace(
+            store, segments=[s for s in store.segments if s.fold == fold and s.labels]
+        )
+        with TemporaryDirectory() as scratch:
+            small = Path(scratch, "int8.onnx")
+            quantise(model, small, store, [segment for segment in store.segments if segment.fold != fold])
+            floats, int8 = (measure(score_new_data(path, test, Meter())).accuracy for path in (model, small))
+        rows.append({"recipe": read_run(run).name, "fold": fold, "float": floats, "int8": int8})
+    record("quantised", rows, keys=2)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1])) if len(sys.argv) == 2 else sys.exit(__doc__)
