@@ -20,9 +20,7 @@ from esc_cli.training.deploy import quantise
 def main(run: Path) -> None:
     store, rows = training_data(run), []
     for fold, model in fold_models(run).items():
-        test = replace(
-            store, segments=[s for s in store.segments if s.fold == fold and s.labels]
-        )
+        test = replace(store, segments=[s for s in store.segments if s.fold == fold and s.labels])
         with TemporaryDirectory() as scratch:
             small = Path(scratch, "int8.onnx")
             quantise(model, small, store, [segment for segment in store.segments if segment.fold != fold])
