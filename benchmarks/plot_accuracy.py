@@ -15,10 +15,10 @@ CLIPS_A_FOLD = 400
 def main() -> None:
     table = pd.read_csv(RESULTS / "accuracy.csv")
     table["minutes"] = table.seconds / 60 * table.hardware.str.extract(r"(\d+) core")[0].astype(int)
-    table["recipe"] = table.recipe.replace({"bundled": "bundled (after best)"})
+    table["recipe"] = table.recipe.replace({"bundled": "bundled (after bundled-base)"})
     fold = table[table.fold == 1].set_index("recipe")
-    if "bundled (after best)" in fold.index:
-        fold.loc["bundled (after best)", "minutes"] += fold.minutes["best"]
+    if "bundled (after bundled-base)" in fold.index:
+        fold.loc["bundled (after bundled-base)", "minutes"] += fold.minutes["bundled-base"]
     with figure(8.5, 4.2) as drawn:
         axes = drawn.subplots()
         for index, (name, row) in enumerate(fold.iterrows()):

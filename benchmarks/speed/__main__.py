@@ -2,17 +2,18 @@
 
 Usage: python -m benchmarks.speed ESC50_FOLDER WORK_FOLDER [PART...]
 
-The parts are preparing, training, predicting, ptfmsan and commands; by default, all. WORK_FOLDER keeps the
-inputs for the next time, about 8 GB. Set PEER_PYTHON to a Python with OpenSoundscape to time that too.
+The parts are preparing, training, whole_fold, predicting, ptfmsan and commands; by default, all. WORK_FOLDER keeps
+the inputs for the next time, about 10 GB. Set PEER_PYTHON to a Python with OpenSoundscape to time that too.
 """
 
 import sys
 from pathlib import Path
 
-from benchmarks.speed import commands, predicting, preparing, ptfmsan, training
+from benchmarks.speed import commands, predicting, preparing, ptfmsan, training, whole_fold
 from benchmarks.speed.inputs import Inputs
 
-PARTS = {part.__name__.rpartition(".")[2]: part for part in (preparing, training, predicting, ptfmsan, commands)}
+_MODULES = (preparing, training, whole_fold, predicting, ptfmsan, commands)
+PARTS = {part.__name__.rpartition(".")[2]: part for part in _MODULES}
 
 if __name__ == "__main__":
     if len(sys.argv) < 3 or not set(sys.argv[3:]) <= set(PARTS):
