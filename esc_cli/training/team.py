@@ -1,5 +1,7 @@
 """The ranks that torchrun started. Without torchrun a team has one member, and all of this is a plain call."""
 
+import gc
+import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -57,6 +59,9 @@ def join_team() -> Iterator[Team]:
     if rank.count == 1:
         yield ALONE
         return
+    # Gloo's threads abort the process if they outlive Python. This module would keep the group alive, as a default
+    # argument, if torch imported it later.
+    importlib.import_module("torch.distributed.nn")
     try:
         distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_PATIENCE)
         yield Team(rank.index, rank.count)
@@ -67,4 +72,5 @@ def join_team() -> Iterator[Team]:
             f"Another rank stopped, or cannot be reached: {error}\n"
             "Nothing finished is lost: once that is mended, the same command carries on."
         ) from None
+    gc.collect()  # trained networks still hold the group
     distributed.destroy_process_group()
