@@ -28,7 +28,8 @@ def hidden_event(label, seed):
     """Noise with 0.15 s of a class somewhere in it, and where that starts."""
     random = np.random.default_rng([seed, sounds.CLASSES.index(label)])
     sound, start = random.normal(0, 0.05, WINDOW).astype(np.float32), int(random.integers(WINDOW - EVENT))
-    sound[start : start + EVENT] += 0.5 * sounds.make(label, seed, EVENT / sounds.RATE)
+    event = sounds.make(label, seed, EVENT / sounds.RATE)
+    sound[start : start + EVENT] += 0.1 * event / event.std()  # 6 dB above the noise, whatever the class
     return sound, start
 
 
@@ -93,6 +94,13 @@ def test_gradients_reach_every_part_the_slots_included():
         assert all(weight.grad.abs().max() > 1e-9 for weight in weights)
 
 
+def test_what_every_moment_shares_does_not_teach_the_slots():
+    body, curves, scores = body_of(TINY), torch.rand(3, 16, 16), torch.rand(3, 16).log_softmax(1)
+    told_everywhere = curves + 5 * torch.rand(3, 16, 1)
+    losses = [body._slot_loss(each, scores, torch.eye(3)).item() for each in (curves, told_everywhere)]
+    assert losses[0] == pytest.approx(losses[1], abs=1e-4)
+
+
 def test_trained_selection_finds_a_hidden_event_far_more_than_random_selection(trained):
     clips = [hidden_event(label, seed) for label in sounds.CLASSES for seed in range(100, 120)]
     starts = np.array([start for _, start in clips])[:, None]
@@ -109,8 +117,11 @@ def test_trained_selection_finds_a_hidden_event_far_more_than_random_selection(t
         )
     by_chance = overlap(heard[-1].times.numpy() * frontend.hop + frontend.frame / 2)
     assert by_chance < 0.2
-    assert overlap(learned) > 2.5 * by_chance
-    assert ((learned >= starts) & (learned < starts + EVENT)).any(1).mean() > 0.8
+    assert overlap(learned) > 4 * by_chance
+    # The other two classes fill the event's time; a knock is over in a fifth of it.
+    for label in ("beep", "sweep"):
+        own = np.repeat(sounds.CLASSES, 20) == label
+        assert ((learned >= starts) & (learned < starts + EVENT))[own].mean() > 0.7
 
 
 @pytest.mark.parametrize("selection", ["learned", "random"])

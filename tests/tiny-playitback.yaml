@@ -8,4 +8,4 @@ model:
   embedding: 16
   playback: {replays: 2, latents: 2, width: 16, depth: 1}
 augment: {mix: 0.3, mask: 0}
-train: {epochs: 6, examples_per_epoch: 480, batch_size: 16, precision: fp32, background_share: 0.8}
+train: {epochs: 12, examples_per_epoch: 480, batch_size: 16, precision: fp32, background_share: 0.8}

@@ -4,8 +4,8 @@
     between playbacks    slot attention → saliency → frames above its mean → the next playback's times
 
 Cutting has no gradient, so the slots learn from a loss of their own. A linear probe, trained on whole clips,
-scores each moment, and the saliency should peak where it finds the true class. A prediction is the mean of
-all playbacks' logits.
+scores how each moment departs from the clip's usual one, and the saliency should peak where it finds the true
+class. A prediction is the mean of all playbacks' logits.
 """
 
 import math
@@ -106,7 +106,9 @@ class PlayItBack(Body):
         return total
 
     def _slot_loss(self, curves: Tensor, scores: Tensor, shares: Tensor) -> Tensor:
-        moments = self.probe(curves.mT).float()[..., : shares.shape[1]]  # [clips, positions, classes]
+        # Whatever looks at the whole window tells every moment the class, and the probe would learn it from the noise.
+        departures = curves - curves.median(2, keepdim=True).values
+        moments = self.probe(departures.mT).float()[..., : shares.shape[1]]  # [clips, positions, classes]
         # Each class is judged alone, by its best moments, so that none can be known by the others' absence.
         pooled = moments.logsumexp(1) - math.log(moments.shape[1] * moments.shape[2])
         evidence = (moments.detach() * shares[:, None]).sum(2)
