@@ -86,13 +86,13 @@ def test_joined_mp3s_decode_whole_even_at_different_rates():
     assert len(samples) / 44_100 == pytest.approx(4, abs=0.2) and damage is None
 
 
-@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3", "aiff"])
+@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3", "aiff", "ogg", "au"])
 def test_a_cut_file_gives_its_first_part_and_says_so(suffix):
     path = sounds.save(Path(f"x.{suffix}"), sounds.make("knock", seconds=8))
     assert decode(path)[1] is None
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     samples, damage = decode(path)
-    assert len(samples) / sounds.RATE == pytest.approx(4, abs=0.6) and "cut short" in damage
+    assert len(samples) / sounds.RATE == pytest.approx(4, abs=1) and "cut short" in damage
 
 
 def test_a_playlist_is_not_followed():

@@ -9,7 +9,7 @@ from typing import Any, Self
 import av
 import numpy as np
 
-from esc_cli.audio import riff
+from esc_cli.audio import ogg, riff
 from esc_cli.audio.samples import Samples
 from esc_cli.audio.source import BLOCK_FRAMES, MAX_CHANNELS, Source
 from esc_cli.errors import AudioError
@@ -110,15 +110,15 @@ class Recording(Source):
         kind, declared = self._container.format.name, self.declared_seconds or 0
         if self.path == STDIN or not self.path.is_file():
             return False
-        if kind == "wav":
-            return riff.is_cut(self.path)
+        if kind in ("wav", "ogg"):
+            return riff.is_cut(self.path) if kind == "wav" else ogg.is_cut(self.path)
         # An MP3's duration is either its header's word, or a guess that fits the file's size.
         claims_more = (
             kind == "mp3"
             and declared * (self._stream.codec_context.bit_rate or 0) / 8 > 1.02 * self.path.stat().st_size
         )
         return (
-            kind in ("flac", "aiff") or "mp4" in kind or claims_more
+            kind in ("flac", "aiff", "au") or "mp4" in kind or claims_more
         ) and self.frames_read / self.rate < declared - 0.25
 
 
