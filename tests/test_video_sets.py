@@ -79,6 +79,14 @@ def test_vggsounds_whole_table_keeps_its_split_and_its_commas(separator):
     assert [(s.labels, s.fold) for s in store.segments] == [(["beep, bleep"], 0), (["knock"], 1)]
 
 
+def test_a_first_row_whose_id_a_spreadsheet_ruined_is_counted_as_missing():
+    rows = "#NAME?,1,dog,test\nbbcdefghijk,0,dog,test\ncbcdefghijk,0,cat,test\n"
+    for seed, video in enumerate(("bbcdefghijk", "cbcdefghijk")):
+        sounds.save(Path(f"media/{video}.wav"), sounds.make("knock", seed))
+    _, messages = prepared("--labels", write("vggsound.csv", rows))
+    assert "of 3 rows" in messages and "row 1: #NAME?" in messages
+
+
 def test_a_cut_clip_that_could_be_either_of_two_rows_is_left_out():
     rows = "abcdefghijk,30,dog,test\nabcdefghijk,90,cat,test\nbbcdefghijk,0,dog,test\ncbcdefghijk,0,cat,test\n"
     for seed, video in enumerate(("abcdefghijk", "bbcdefghijk", "cbcdefghijk")):

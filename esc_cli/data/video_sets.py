@@ -83,15 +83,20 @@ def _audioset_names(folders: list[Path]) -> dict[str, str]:
     raise UsageError(f"AudioSet names its classes in class_labels_indices.csv. Put that file in {folders[0]}.")
 
 
+def _is_vggsound_row(line: list[str]) -> bool:
+    name = line[0].strip() if _vggsound_headings(line) else ""
+    return bool(_VGG_FILE.fullmatch(name) or re.fullmatch(r"[\w-]{11}", name))
+
+
 def _vggsound_headings(line: list[str]) -> list[str] | None:
-    """Its files have none. `train.csv` and `test.csv` have one layout, and `vggsound.csv` another."""
-    cells = [cell.strip() for cell in line]
-    if len(cells) >= 2 and _VGG_FILE.fullmatch(cells[0]):
+    """Its files have none. `train.csv` and `test.csv` have one layout, and `vggsound.csv` another.
+
+    Not by the id, so that a first row with a damaged one is reported like any other, and not taken for a title.
+    """
+    cells = [cell.strip().lower() for cell in line]
+    if len(cells) >= 2 and cells[0].endswith(".mp4"):
         return ["id", "label"]
-    is_whole_set = len(cells) >= 4 and re.fullmatch(
-        r"[\w-]{11} [\d.]+ (train|test)", f"{cells[0]} {cells[1]} {cells[3]}"
-    )
-    return ["id", "second", "label", "split"] if is_whole_set else None
+    return ["id", "second", "label", "split"] if cells[3:4] in (["train"], ["test"]) else None
 
 
 def _vggsound(tables: list[Path], index: FileIndex) -> Labelled:
@@ -181,6 +186,6 @@ def _has(*headings: str) -> Callable[[list[str]], bool]:
 
 _LAYOUTS = (
     _Layout("audioset", MultiLabel, _has("YTID", "positive_labels"), _audioset),
-    _Layout("vggsound", SingleLabel, _vggsound_headings, _vggsound),
+    _Layout("vggsound", SingleLabel, _is_vggsound_row, _vggsound),
     _Layout("epic-kitchens", SeveralHeads, _has("video_id", "verb_class", "noun_class"), _epic_kitchens),
 )
