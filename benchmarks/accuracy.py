@@ -4,11 +4,10 @@ Usage: python -m benchmarks.accuracy RUN...
 """
 
 import csv
-import re
 import sys
 from pathlib import Path
 
-from benchmarks.common import hardware, record
+from benchmarks.common import machine_of, record
 from esc_cli.evaluation.evaluate import evaluate
 from esc_cli.evaluation.run_folder import read_run
 from esc_cli.recipe.schema import EvaluateRecipe
@@ -16,13 +15,11 @@ from esc_cli.recipe.schema import EvaluateRecipe
 
 def main(run: Path) -> None:
     recipe, rows = read_run(run), []
-    trained_on = str(recipe.provenance["hardware"])
-    threads = re.match(r"CPU, (\d+)", trained_on)
     for fold in evaluate(EvaluateRecipe(run=run)).metrics.folds:
         log = csv.DictReader((run / f"fold{fold.fold}/log.csv").read_text().splitlines())
         seconds = round(sum(float(epoch["seconds"]) for epoch in log))
         rows.append({"recipe": recipe.name, "fold": fold.fold, "accuracy": fold.accuracy, "seconds": seconds})
-    record("accuracy", rows, keys=2, machine=hardware(int(threads[1])) if threads else trained_on)
+    record("accuracy", rows, keys=2, machine=machine_of(run))
 
 
 if __name__ == "__main__":

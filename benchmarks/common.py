@@ -11,6 +11,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from esc_cli.evaluation.run_folder import read_run
 from esc_cli.parallel import core_count
 
 RESULTS = Path(__file__).parent / "results"
@@ -47,6 +48,13 @@ def hardware(cores: int | None = None) -> str:
     name = found[1] if (found := re.search(r"model name\s*: (.*)", info)) else platform.processor()
     cores = cores or int(os.environ.get("OMP_NUM_THREADS", core_count()))
     return f"{name}{' with AVX-512 bf16' * ('avx512_bf16' in info)}; {cores} core{'s' * (cores > 1)}"
+
+
+def machine_of(run: Path) -> str:
+    """What a run was trained on, taking a CPU for this machine's."""
+    trained_on = str(read_run(run).provenance["hardware"])
+    threads = re.match(r"CPU, (\d+)", trained_on)
+    return hardware(int(threads[1])) if threads else trained_on
 
 
 def record(name: str, rows: list[dict], keys: int = 1, machine: str | None = None) -> None:
