@@ -33,6 +33,10 @@ class Task(ABC):
     def outputs(self, classes: int, background: bool) -> int:
         return classes
 
+    def identity(self, label: str) -> str:
+        """The part of a class's name that another data set must share."""
+        return label
+
     @abstractmethod
     def loss(self, logits: Tensor, shares: Tensor) -> Tensor:
         """`shares` is [clips, classes]: how much of each class a mixture holds."""
@@ -116,6 +120,9 @@ class SeveralHeads(Task):
         self.heads, start = {}, 0
         for head, members in groupby(label.partition(HEAD_MARK)[0] for label in classes):
             self.heads[head] = slice(start, start := start + len(list(members)))
+
+    def identity(self, label: str) -> str:
+        return label.split()[0]  # in "verb:0 take", the word may vary
 
     def loss(self, logits: Tensor, shares: Tensor) -> Tensor:
         total = logits.new_zeros(())

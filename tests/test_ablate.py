@@ -17,7 +17,7 @@ from esc_cli.inference.model_file import Heard, ModelInfo
 from esc_cli.progress import Meter
 from esc_cli.recipe.load import load_recipe
 from esc_cli.recipe.schema import TrainRecipe
-from esc_cli.training.export import Classifier, export_model
+from esc_cli.training.export import WholeModel, export_model
 from esc_cli.training.features import load_features
 from esc_cli.training.hardware import Resources, choose_hardware
 from esc_cli.training.loop import Trainer
@@ -44,8 +44,8 @@ FULL_BAND = SimpleNamespace(bandwidth_hz=22_050)
 
 
 def recipes_of(number, *settings):
-    _, table, budget = load_table(str(number))
-    cells = cells_of(table, load_recipe(TrainRecipe, budget, settings=settings), FULL_BAND)
+    _, table = load_table(str(number))
+    cells = cells_of(table, load_recipe(TrainRecipe, table.recipe, settings=settings), FULL_BAND)
     return {(cell.row, cell.column): cell.recipe for cell in cells}
 
 
@@ -89,7 +89,7 @@ def test_other_layer_kinds_export_and_agree_with_torch(data, attention, branches
     plan = make_plan(load_recipe(TrainRecipe, "ptfmsan", settings=settings), Store.open(data))
     info = ModelInfo("test", plan.store.classes, "single-label", 20_000, 8000, 6000, 2, "zeros", 1, 0, [0.5] * 3)
     export_model(
-        Path("model.onnx"), Classifier(plan.frontend, plan.new_body(), info), {"kind": attention}, Heard([], [])
+        Path("model.onnx"), WholeModel(plan.frontend, plan.new_body(), info), {"kind": attention}, Heard([], [])
     )
     assert Path("model.onnx").exists()  # it appears only if it agrees
 
@@ -169,7 +169,7 @@ def test_the_paired_test_is_scipys_and_verdicts_go_both_ways():
 
 def test_tables_1_and_3(data, run):
     classes = [cell["class"] for cell in json.loads(esc("ablate", "--table", 1, "--format", "json").stdout)["cells"]]
-    assert sorted(classes) == esc_cli.Classifier().info.classes
+    assert sorted(classes) == esc_cli.WholeModel().info.classes
     Path("runs").mkdir()
     Path("runs/mine").symlink_to(run)
     lines = esc("ablate", "--table", 3, "--data", data).stdout.splitlines()

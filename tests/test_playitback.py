@@ -16,7 +16,7 @@ from esc_cli.models.playitback.replay import kept_frames, listen, replay
 from esc_cli.recipe.load import load_recipe
 from esc_cli.recipe.schema import Frontend, TrainRecipe
 from esc_cli.tasks import SingleLabel
-from esc_cli.training.transfer import load_classifier
+from esc_cli.training.transfer import load_whole_model
 from tests import sounds
 from tests.conftest import esc, predictions
 
@@ -110,7 +110,7 @@ def test_trained_selection_finds_a_hidden_event_far_more_than_random_selection(t
 
     scorer = Scorer(trained / "fold1/model.onnx", threads=1)
     learned = np.stack([scorer.outputs(sound, ["playback_times"])[0][-1] for sound, _ in clips])
-    frontend = load_classifier(trained / "fold1/model.onnx").frontend
+    frontend = load_whole_model(trained / "fold1/model.onnx").frontend
     with torch.no_grad():
         heard = body_of(TINY, "model.playback.selection=random").hear(
             frontend(torch.from_numpy(np.stack([sound for sound, _ in clips])))
@@ -151,6 +151,15 @@ def test_explain_draws_each_playback_and_saves_its_sound(trained):
         return (spectra[:, 24:32].max(1) > 5).sum() * 160 / rate
 
     assert beeping_seconds(3) > 2 * beeping_seconds(1) > 0
+
+
+def test_explain_takes_a_recordings_most_telling_window(trained):
+    hiss = sounds.hiss(10, level=0.05)
+    sounds.save(Path("night.wav"), np.concatenate([hiss, hidden_event("beep", 300)[0], hiss]))
+    predictions("--model", trained, "--classes", "beep", "--explain", "night.wav")
+    window, _ = soundfile.read(next(Path("explained").glob("*/playback1.wav")))
+    spectrum = np.abs(np.fft.rfft(window))
+    assert 2500 <= spectrum.argmax() * sounds.RATE / len(window) <= 3000
 
 
 def test_explain_is_refused_for_other_models():

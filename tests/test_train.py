@@ -13,7 +13,7 @@ import yaml
 
 from esc_cli import Classifier
 from esc_cli.files import exclusive
-from esc_cli.training.transfer import TrainedModel, load_classifier
+from esc_cli.training.transfer import TrainedModel, load_whole_model
 from tests import sounds
 from tests.conftest import ESC, TINY, esc, predictions
 
@@ -159,7 +159,7 @@ def test_onnx_agrees_with_torch_and_names_no_path(data, run):
     for model in (Path("raw/fold1/model.onnx"), run / "final/model.onnx"):
         scorer = Classifier(model).scorer
         windows = np.stack([sounds.make(label)[: scorer.info.window] for label in sounds.CLASSES])
-        expected = load_classifier(model)(torch.from_numpy(windows))["probabilities"].detach().numpy()
+        expected = load_whole_model(model)(torch.from_numpy(windows))["probabilities"].detach().numpy()
         assert scorer.run(windows) == pytest.approx(expected, abs=1e-4)
         assert b".py" not in model.read_bytes() and bytes(data) not in model.read_bytes()
 
@@ -188,7 +188,7 @@ def test_fine_tuning_on_clips_that_the_starting_model_heard_is_called_unfair(dat
     words = ["--from", run / "final", "--data", data, "--fold", 1, "--set", "train.epochs=1"]
     esc("train", "--recipe", "finetune", *words, "--out", "tuned")
     assert "not a fair one" in esc("evaluate", "tuned").stdout
-    assert load_classifier(Path("tuned/fold1/model.onnx")).familiarity.directions.norm(dim=1) == pytest.approx(1)
+    assert load_whole_model(Path("tuned/fold1/model.onnx")).familiarity.directions.norm(dim=1) == pytest.approx(1)
     esc("export", "tuned", "--out", "tuned.onnx")
 
 
@@ -224,7 +224,7 @@ def test_a_multi_label_model_reports_both_sounds_of_a_mixture():
 
 def test_an_ensembles_members_each_learn_and_it_fine_tunes(data):
     esc("train", "--recipe", TINY, "--data", data, "--fold", 1, "--out", "run", "--set", "model.members=2")
-    classifier = load_classifier(Path("run/fold1/model.onnx"))
+    classifier = load_whole_model(Path("run/fold1/model.onnx"))
     features = classifier.frontend(torch.from_numpy(np.stack([sounds.make(label, 90) for label in sounds.CLASSES])))
     body = classifier.body
     logits = [

@@ -15,10 +15,10 @@ def literal_rate(model: Path) -> float:
     """A clip's ten windows a call, ready cut."""
     import torch
 
-    from esc_cli.training.transfer import load_classifier
+    from esc_cli.training.transfer import load_whole_model
     from tests.literal import make_literal
 
-    network, windows = make_literal(load_classifier(model).body), 0.1 * torch.randn(10, 30_225, 1)
+    network, windows = make_literal(load_whole_model(model).body), 0.1 * torch.randn(10, 30_225, 1)
     with torch.inference_mode():
         return len(windows) / step_seconds(lambda: network(windows))
 

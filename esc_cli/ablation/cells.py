@@ -33,7 +33,8 @@ def load_ablation(
     is_repeat = recipe is not None and read_document(find_recipe(recipe)).get("command") == AblateRecipe.COMMAND
     values: dict[str, object] = {"seeds": seeds}
     if table is not None:
-        values["name"], values["table"], budget = load_table(table)
+        values["name"], loaded_table = load_table(table)
+        values["table"] = loaded_table
     elif not is_repeat:
         raise UsageError(f"Say which table with --table: {_choices()}.")
     if is_repeat:
@@ -41,22 +42,22 @@ def load_ablation(
         changes = [*settings, *(f"{key}={json.dumps(value)}" for key, value in options.items() if value)]
         loaded = load_recipe(AblateRecipe, recipe, values, [f"base.{change}" for change in changes])
         return loaded, find_store(loaded.base.data)
-    base = load_recipe(TrainRecipe, recipe or budget, {"data": data}, settings)
+    base = load_recipe(TrainRecipe, recipe or loaded_table.recipe, {"data": data}, settings)
     store = find_store(base.data)
     first = base.fold if "fold" in base.model_fields_set else store.folds[0]
     values["base"] = base.model_dump(by_alias=True) | {"fold": fold.lower() if fold else first}
     return load_recipe(AblateRecipe, None, values), store
 
 
-def load_table(name: str) -> tuple[str, AblationTable, str]:
-    """A shipped one by its number or name, or a user's by its path: its name, itself, and its default budget."""
+def load_table(name: str) -> tuple[str, AblationTable]:
+    """A shipped one by its number or name, or a user's by its path: its name, and itself."""
     shipped = shipped_recipes("tables")
     path = Path(name) if Path(name).is_file() else shipped.get(f"table{name}") or shipped.get(name.lower())
     if path is None:
         raise UsageError(f"There is no table '{name}'. --table takes {_choices()}.")
     table = validate(AblationTable, read_document(path), f"Table {path}")
     beside = path.parent / table.recipe
-    return path.stem, table, str(beside) if beside.is_file() else table.recipe
+    return path.stem, table.model_copy(update={"recipe": str(beside)}) if beside.is_file() else table
 
 
 def _choices() -> str:

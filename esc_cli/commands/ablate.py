@@ -6,6 +6,7 @@ import click
 from esc_cli.commands.display import TerminalMeter, say, say_next, show, show_table
 from esc_cli.commands.recipes import complete_recipe
 from esc_cli.commands.resources import resource_options
+from esc_cli.parallel import current_rank
 
 if TYPE_CHECKING:
     from esc_cli.ablation.formats import Sheet
@@ -58,6 +59,8 @@ def ablate(
     if table in ("1", "3"):
         from esc_cli.ablation.published import classes_sheet, comparison_sheet
 
+        if current_rank().index:
+            return
         with TerminalMeter() as meter:
             sheet = classes_sheet() if table == "1" else comparison_sheet(data, meter)
         _print(sheet, form)

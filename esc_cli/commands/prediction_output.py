@@ -22,8 +22,9 @@ def write_batch(batch: Batch, writer: Writer, out: Path | None, wait: bool) -> i
         write: Callable[[str], object] = _print
         journal, failures = None, 0
         if out:
-            journal = stack.enter_context(open_journal(out, _settings(batch, writer), batch.files, wait))
-            collect_stopped_shares(journal, out, _settings(batch, writer))
+            settings = _settings(batch, writer)
+            journal = stack.enter_context(open_journal(out, settings, batch.files, wait))
+            collect_stopped_shares(journal, out, settings)
             draft = stack.enter_context(journal.output())
             write = stack.enter_context(draft.open("w", encoding="utf-8", errors="backslashreplace", newline="")).write
         write(writer.header())

@@ -85,7 +85,7 @@ def measure(scored: Scored) -> Metrics:
     truth, votes, names = scored.truth[labelled], scored.votes[labelled], scored.info.classes
     segments = [segment for segment in scored.segments if segment.labels]
     first, top5 = (scored.task.in_top(count, votes, truth) for count in (1, 5))
-    right = scored.is_right[labelled]
+    right = np.asarray(first.all(1))
     groups = np.array([segment.group or segment.recording for segment in segments])
     fold_of = np.array([segment.fold for segment in segments])
     folds = [

@@ -14,7 +14,7 @@ from esc_cli.inference.model_file import Heard, ModelInfo, fold_models, plain_na
 from esc_cli.inference.scorer import Scorer
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
-from esc_cli.tasks import Scores, SeveralHeads, Task, Truth
+from esc_cli.tasks import Scores, Task, Truth
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,10 @@ def score_folds(run: Path, store: Store, meter: Meter, only: int | None = None) 
 def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
     """One model on the clips of another set whose classes it knows, matched by name."""
     scorer = Scorer(model, threads=1)
-    has_heads = scorer.info.task == SeveralHeads.name
+    task = scorer.info.new_task()
 
     def key(name: str) -> str:
-        return name.split()[0] if has_heads else plain_name(name)  # in "verb:0 take", the word may vary
+        return plain_name(task.identity(name))
 
     known = {key(name): index for index, name in enumerate(scorer.info.classes)}
     exact = {name: index for index, name in enumerate(scorer.info.classes)}
@@ -94,9 +94,8 @@ def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
         )
     if unknown := [name for name in store.classes if name not in columns]:
         meter.say(f"Left out, as the model has no such class: {', '.join(unknown)}.")
-    segments = [
-        s for s in store.segments if not s.labels or (all if has_heads else any)(label in columns for label in s.labels)
-    ]
+    # A clip can be judged if each head knows one of its labels.
+    segments = [s for s in store.segments if not s.labels or len(columns.keys() & s.labels) >= len(task.heads)]
     meter.start("Scoring", len(segments))
     overlap = len(already_heard(segments, Heard.from_metadata(scorer.metadata).marks))
     return Scored(

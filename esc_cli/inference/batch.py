@@ -12,8 +12,8 @@ from esc_cli.errors import AudioError, UsageError
 from esc_cli.inference.classifier import Classifier
 from esc_cli.inference.formats import Outcome
 from esc_cli.inference.journal import Journal, stamp
-from esc_cli.inference.review import explanation_path, plot_path, save_clips, save_plot
-from esc_cli.inference.scorer import PLAYBACK_OUTPUTS
+from esc_cli.inference.review import BestWindows, explanation_path, plot_path, save_clips, save_plot
+from esc_cli.inference.scorer import PLAYBACK_OUTPUTS, Window
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
 
@@ -82,7 +82,7 @@ class Batch:
         return not (lost and lost.events)
 
     def _score(self, file: str, size: int, meter: Meter) -> Outcome:
-        reported = 0.0
+        reported, best = 0.0, BestWindows(len(self.classifier.info.classes))
 
         def report(share: float) -> None:
             nonlocal reported
@@ -92,10 +92,15 @@ class Batch:
                 meter.advance(size * (share - reported))
             reported = share
 
+        def on_window(window: Window, share: float) -> None:
+            if self.explanations:
+                best.offer(window)
+            report(share)
+
         try:
             if Path(file).is_dir() and os.access(file, os.R_OK):
                 raise AudioError("is a folder with no sound files in it")
-            found = self.classifier.classify(file, on_progress=report)
+            found = self.classifier.classify(file, on_window=on_window)
             if self.clips and found.events:
                 save_clips(file, found, self.clips, self.classifier)
             if self.plots:
@@ -103,7 +108,7 @@ class Batch:
             if self.explanations:
                 from esc_cli.inference.explain import save_explanation
 
-                save_explanation(file, found, self.explanations, self.classifier)
+                save_explanation(file, found, best, self.explanations, self.classifier)
             outcome = Outcome(file, found, found.error and f"{file} {found.error}")
         except AudioError as error:
             outcome = Outcome(file, None, f"{file} {error}")

@@ -57,11 +57,13 @@ class _Tally:
     def __init__(self, classes: int) -> None:
         self.total, self.count = np.zeros(classes), 0
 
-    def watch(self, windows: Iterable[Window], on_window: Callable[[], None] = lambda: None) -> Iterator[Window]:
+    def watch(
+        self, windows: Iterable[Window], on_window: Callable[[Window], None] = lambda _: None
+    ) -> Iterator[Window]:
         for window in windows:
             self.total += window.scores
             self.count += 1
-            on_window()
+            on_window(window)
             yield window
 
 
@@ -87,13 +89,18 @@ class Classifier:
         self._hop = max(1, min(info.window, round((options.hop or DEFAULT_HOP * longest) * info.sample_rate)))
 
     def classify(
-        self, sound: Sound, rate: int | None = None, on_progress: Callable[[float], None] = lambda share: None
+        self, sound: Sound, rate: int | None = None, on_window: Callable[[Window, float], None] = lambda *_: None
     ) -> Prediction:
-        """A clip's classes are ranked by its windows' vote, and a recording's by their share of event time."""
+        """A clip's classes are ranked by its windows' vote, and a recording's by their share of event time.
+
+        `on_window` hears of each scored window, and of the share of the sound that has been read.
+        """
         tally = _Tally(len(self.info.classes))
         with self._open(sound, rate) as source:
             frames = (source.declared_seconds or np.inf) * source.rate
-            windows = tally.watch(self._windows(source), lambda: on_progress(min(1, source.frames_read / frames)))
+            windows = tally.watch(
+                self._windows(source), lambda each: on_window(each, min(1, source.frames_read / frames))
+            )
             events = sorted(self._events(windows, source))
         return self._summarise(source, tally, events)
 
@@ -133,11 +140,6 @@ class Classifier:
         if source.damage:
             raise AudioError(source.damage)
         return np.stack(rows)
-
-    def windows(self, sound: Sound, rate: int | None = None) -> Iterator[Window]:
-        """Each window that is heard, with its probabilities."""
-        with self._open(sound, rate) as source:
-            yield from self._windows(source)
 
     @contextmanager
     def _open(self, sound: Sound, rate: int | None) -> Iterator[Source]:

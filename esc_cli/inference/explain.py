@@ -9,18 +9,18 @@ from esc_cli.audio.samples import Samples, join
 from esc_cli.audio.tempo import slowed
 from esc_cli.audio.write import write_wav
 from esc_cli.inference.classifier import Classifier, Prediction
-from esc_cli.inference.review import explanation_path
+from esc_cli.inference.review import BestWindows, explanation_path
 from esc_cli.inference.scorer import PLAYBACK_OUTPUTS
 from esc_cli.plots.playbacks import PlaybackRow, draw_playbacks
 
 _FADE_SECONDS = 0.002  # so that a cut does not click
 
 
-def save_explanation(file: str, found: Prediction, folder: Path, classifier: Classifier) -> None:
+def save_explanation(file: str, found: Prediction, windows: BestWindows, folder: Path, classifier: Classifier) -> None:
     """Of the window in which the file's first class is most probable."""
     info, label = classifier.info, found.top[0].label
     index, rate = info.classes.index(label), info.sample_rate
-    window = max(classifier.windows(file), key=lambda each: each.scores[index])
+    window = windows.of_class[index]
     outputs = classifier.scorer.outputs(window.filled, PLAYBACK_OUTPUTS)
     picture, playbacks = explanation_path(file, folder), []
     for number, (probabilities, power, times, saliency) in enumerate(zip(*outputs, strict=True)):

@@ -4,13 +4,28 @@ import hashlib
 import re
 from pathlib import Path
 
+import numpy as np
+
 from esc_cli.audio.decode import Recording
 from esc_cli.audio.samples import cut_spans, resample
 from esc_cli.files import safe_name
 from esc_cli.inference.classifier import Classifier, Prediction
+from esc_cli.inference.scorer import Window
 
 _MARGIN_SECONDS = 0.5
 _LONGEST_CLIP_SECONDS = 60  # of a longer event, its beginning
+
+
+class BestWindows:
+    """For each class, the window so far in which it is most probable."""
+
+    def __init__(self, classes: int) -> None:
+        self.of_class: dict[int, Window] = {}
+        self._highest = np.full(classes, -1, np.float32)
+
+    def offer(self, window: Window) -> None:
+        self.of_class |= dict.fromkeys(np.flatnonzero(window.scores > self._highest).tolist(), window)
+        self._highest = np.maximum(self._highest, window.scores)
 
 
 def output_stem(file: str) -> str:

@@ -21,7 +21,7 @@ from esc_cli.inference.scorer import INPUT, Scorer
 from esc_cli.progress import Meter
 from esc_cli.recipe.save import RECIPE_FILE
 from esc_cli.training.export import check_against_torch
-from esc_cli.training.transfer import load_classifier
+from esc_cli.training.transfer import load_whole_model
 
 _CALIBRATION_CLIPS = 100
 _TIMED_WINDOWS = 40
@@ -45,16 +45,16 @@ class Comparison:
 def export_float(run: str, out: Path) -> float:
     """Returns the largest difference from torch."""
     source = locate_model(run)
-    classifier = load_classifier(source)
+    whole = load_whole_model(source)
     with atomic(out) as draft:
         draft.write_bytes(source.read_bytes())
         _refuse_to_overwrite(out, draft)
-        return check_against_torch(draft, classifier)
+        return check_against_torch(draft, whole)
 
 
 def export_int8(run: str, out: Path, data: Path | None, meter: Meter) -> Comparison:
     source, is_run = locate_model(run), (Path(run) / RECIPE_FILE).is_file()
-    check_against_torch(source, load_classifier(source))
+    check_against_torch(source, load_whole_model(source))
     store = training_data(Path(run)) if is_run and data is None else find_store(data)
     with atomic(out) as draft, TemporaryDirectory() as scratch:
         meter.start("Quantising", None)

@@ -26,7 +26,7 @@ _TOLERANCE = 2e-3  # in probability
 _graphs: dict[str, bytes] = {}  # tracing takes seconds, and every fold of a run has the same graph
 
 
-class Classifier(nn.Module):
+class WholeModel(nn.Module):
     """Waveform [clips, samples] to calibrated probabilities, an embedding, and whatever the body explains."""
 
     def __init__(self, frontend: Frontend, body: Body, info: ModelInfo, familiarity: Familiarity | None = None) -> None:
@@ -51,21 +51,21 @@ class Classifier(nn.Module):
 class _WeightsAsInputs(nn.Module):
     """Keeps the exporter from folding weights together, so that they stay fit for fine-tuning."""
 
-    def __init__(self, classifier: Classifier, names: list[str]) -> None:
+    def __init__(self, whole: WholeModel, names: list[str]) -> None:
         super().__init__()
-        self.names, self.call = names, partial(torch.func.functional_call, classifier)
+        self.names, self.call = names, partial(torch.func.functional_call, whole)
 
     def forward(self, waveform: Tensor, weights: list[Tensor]) -> list[Tensor]:
         return list(self.call(dict(zip(self.names, weights, strict=True)), (waveform,)).values())
 
 
-def export_model(target: Path, classifier: Classifier, network: dict[str, object], heard: Heard) -> None:
+def export_model(target: Path, whole: WholeModel, network: dict[str, object], heard: Heard) -> None:
     """`network` is what rebuilds the body. The file appears only once it agrees with torch."""
-    info = classifier.eval().info
-    weights = {name: value.contiguous() for name, value in classifier.state_dict().items() if value.is_floating_point()}
-    key = repr([network, info.sample_rate, info.task, info.classes, classifier.body.classifier, list(weights)])
+    info = whole.eval().info
+    weights = {name: value.contiguous() for name, value in whole.state_dict().items() if value.is_floating_point()}
+    key = repr([network, info.sample_rate, info.task, info.classes, whole.body.classifier, list(weights)])
     if key not in _graphs:
-        _graphs[key] = _trace(classifier, weights, info.window)
+        _graphs[key] = _trace(whole, weights, info.window)
     model = onnx.load_model_from_string(_graphs[key])
     model.graph.initializer.extend(
         onnx.numpy_helper.from_array(value.numpy(), name.removeprefix("body.")) for name, value in weights.items()
@@ -74,32 +74,32 @@ def export_model(target: Path, classifier: Classifier, network: dict[str, object
     onnx.helper.set_model_props(model, metadata)
     with atomic(target) as draft:
         draft.write_bytes(model.SerializeToString())
-        check_against_torch(draft, classifier)
+        check_against_torch(draft, whole)
 
 
-def check_against_torch(path: Path, classifier: Classifier) -> float:
+def check_against_torch(path: Path, whole: WholeModel) -> float:
     """The largest difference in probability, on noise under a random envelope."""
     scorer, random = Scorer(path, threads=1), np.random.default_rng(0)
     envelope = np.repeat(random.random((2, 32)) ** 4, scorer.info.window // 32 + 1, axis=1)[:, : scorer.info.window]
     windows = (0.3 * envelope * random.normal(size=envelope.shape)).astype(np.float32)
     with torch.no_grad():
-        expected = classifier(torch.from_numpy(windows))[PROBABILITIES].numpy()
+        expected = whole(torch.from_numpy(windows))[PROBABILITIES].numpy()
     difference = float(np.abs(scorer.run(windows) - expected).max())
     if not difference <= _TOLERANCE:
         raise EscError(f"The ONNX model differs from torch by {difference:.2g}, so it was not written.")
     return difference
 
 
-def _trace(classifier: Classifier, weights: dict[str, Tensor], window: int) -> bytes:
+def _trace(whole: WholeModel, weights: dict[str, Tensor], window: int) -> bytes:
     """The graph without its weights, for one window at a time."""
     for logger in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir"):
         logging.getLogger(logger).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
-            _WeightsAsInputs(classifier, list(weights)).eval(),
+            _WeightsAsInputs(whole, list(weights)).eval(),
             (torch.zeros(1, window), list(weights.values())),
             input_names=[INPUT, *(name.removeprefix("body.") for name in weights)],
-            output_names=list(classifier(torch.zeros(1, window))),
+            output_names=list(whole(torch.zeros(1, window))),
             opset_version=_OPSET,
             dynamo=True,
             verbose=False,

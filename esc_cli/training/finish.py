@@ -10,7 +10,7 @@ from esc_cli.inference.model_file import MODEL_FILE, Heard, ModelInfo, fold_fold
 from esc_cli.inference.scorer import Scorer
 from esc_cli.models.build import count_parameters
 from esc_cli.progress import Meter
-from esc_cli.training.export import Classifier, export_model
+from esc_cli.training.export import WholeModel, export_model
 from esc_cli.training.loop import Trainer
 from esc_cli.training.plan import Plan
 from esc_cli.training.transfer import describe_network
@@ -55,5 +55,5 @@ def write_model(trainer: Trainer, run: Path, meter: Meter) -> None:
     network = describe_network(recipe, plan.frontend_bandwidth_hz)
     meter.start("Writing the model", None)
     familiarity = trainer.fit_familiarity() if plan.rejects_unfamiliar else None
-    classifier = Classifier(plan.frontend, trainer.body.cpu(), info, familiarity)
-    export_model(fold_folder(run, fold) / MODEL_FILE, classifier, network, Heard(marks_of(segments), inherited))
+    whole = WholeModel(plan.frontend, trainer.body.cpu(), info, familiarity)
+    export_model(fold_folder(run, fold) / MODEL_FILE, whole, network, Heard(marks_of(segments), inherited))

@@ -18,7 +18,7 @@ from esc_cli.models.build import build_body
 from esc_cli.models.familiarity import Familiarity
 from esc_cli.models.frontends import build_frontend
 from esc_cli.recipe.schema import NETWORK_SECTIONS, TrainRecipe
-from esc_cli.training.export import Classifier
+from esc_cli.training.export import WholeModel
 
 
 def describe_network(recipe: TrainRecipe, mel_top_hz: int) -> dict[str, object]:
@@ -64,7 +64,7 @@ class TrainedModel:
             own[shared] = weights[name][shared]
 
 
-def load_classifier(path: Path) -> Classifier:
+def load_whole_model(path: Path) -> WholeModel:
     model = TrainedModel.read(path)
     weights = model.weights
     body = build_body(model.network, model.info.sample_rate, len(weights["classifier.bias"]))
@@ -74,4 +74,4 @@ def load_classifier(path: Path) -> Classifier:
         familiarity = Familiarity(*weights["familiarity.directions"].shape)
         familiarity.load_state_dict({name: weights[f"familiarity.{name}"] for name in familiarity.state_dict()})
     frontend = build_frontend(model.network.analysis, model.info.sample_rate, model.mel_top_hz)
-    return Classifier(frontend, body, model.info, familiarity).eval()
+    return WholeModel(frontend, body, model.info, familiarity).eval()
