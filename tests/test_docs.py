@@ -47,4 +47,6 @@ def test_every_recipe_key_is_documented():
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_an_example(command):
-    assert re.search(rf"Examples?:\n +esc {command} ", esc(command, "--help").stdout)
+    text = esc(command, "--help").stdout
+    assert re.search(rf"Examples?:\n +esc {command} ", text)
+    assert max(map(len, text.splitlines())) <= 80

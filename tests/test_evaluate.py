@@ -18,11 +18,21 @@ from esc_cli.evaluation.metrics import accuracy_interval, measure, wilson_interv
 from esc_cli.evaluation.scoring import Scored
 from esc_cli.inference.model_file import ModelInfo
 from tests import sounds
-from tests.conftest import esc, predictions
+from tests.conftest import TINY, esc, predictions
 
 
 def report(*words):
     return json.loads(esc("evaluate", *words, "--format", "json").stdout)
+
+
+@pytest.mark.parametrize(("recordings", "tested"), [(1, 0), (2, 4)])
+def test_background_is_judged_only_by_models_that_were_taught_some(source, recordings, tested):
+    for seed in range(recordings):
+        sounds.save(Path(f"quiet/{seed}.wav"), sounds.hiss(20, seed))
+    messages = esc("prepare", source, "--background", "quiet", "--folds", 2).stderr
+    assert ("cannot be tested" in messages) == (not tested)
+    esc("train", "--recipe", TINY, "--set", "train.epochs=1", "--set", "train.final_model=false", "--out", "run")
+    assert report("run")["background_clips"] == tested
 
 
 def scored(truth, probabilities):

@@ -48,7 +48,15 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         table.add_column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH).print(table)
+    console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+    if console.measure(table, options=console.options.update_width(_PIPED_WIDTH)).maximum > console.width:
+        # Gaps and headings give way first, so that no figure is broken.
+        table.collapse_padding, table.pad_edge = True, False
+        for column in (column for column in table.columns if column.justify == "right"):
+            column.width = max(len(str(text)) for text in (*column.cells, *str(column.header).split()))
+    with console.capture() as drawn:
+        console.print(table)
+    click.echo("\n".join(map(str.rstrip, drawn.get().splitlines())))
 
 
 class TerminalMeter(Meter):

@@ -69,7 +69,8 @@ def _show(evaluation: "Evaluation") -> None:
     show()
     show(f"Accuracy {metrics.accuracy:.2%} (95% interval {_range(metrics.interval)})", bold=True)
     show(f"on {evaluation.basis}; {evaluation.scored.info.parameters:,} parameters")
-    show(f"Balanced accuracy {metrics.balanced_accuracy:.2%}, top-5 {metrics.top5_accuracy:.2%}")
+    top5 = f", top-5 {metrics.top5_accuracy:.2%}" * (len(evaluation.scored.info.classes) > 5)
+    show(f"Balanced accuracy {metrics.balanced_accuracy:.2%}{top5}")
     for head in metrics.heads:
         show(f"The {head.head} alone: top-1 {head.accuracy:.2%}, top-5 {head.top5_accuracy:.2%}")
     ranking = [

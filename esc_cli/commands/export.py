@@ -36,6 +36,6 @@ def export(run: str, out: Path, int8: bool, data: Path | None) -> None:
         ]
         show_table(["model", ">MB", ">accuracy", ">ms a window"], rows)
         speed = comparison.float32.milliseconds / comparison.int8.milliseconds
-        show(f"{out} runs at {speed:.2f}× the speed on this CPU, and agrees on {comparison.agreement:.1%} of clips.")
+        show(f"{out}: {speed:.2f}× as fast on this CPU; agrees on {comparison.agreement:.1%} of clips.")
         show(f"Accuracy is that of {comparison.basis}.")
     say_next(["predict", "--model", out, "FILE.wav"])

@@ -22,14 +22,16 @@ _FOLDER = click.Path(path_type=Path)
 @click.option(
     "--out", type=click.Path(path_type=Path), help="Write to this file. After a kill, the same command resumes."
 )
-@click.option("--threshold", type=click.FloatRange(0, 1), help="[default: the model's own, for each class]")
+@click.option(
+    "--threshold", type=click.FloatRange(0, 1), metavar="P", help="[default: the model's own, for each class]"
+)
 @click.option("--classes", metavar="A,B", multiple=True, help="Report only these.")
 @click.option("--hop", type=float, metavar="SECONDS", help="Between a recording's windows.  [default: 3/4 of a window]")
 @click.option(
     "--merge-gap", type=click.FloatRange(0), metavar="SECONDS", help="Closer events of a class are one.  [default: 1.5]"
 )
-@click.option("--channel", type=click.IntRange(1), help="From 1.  [default: all, mixed]")
-@click.option("--top", type=click.IntRange(1), help="How many classes to rank.  [default: 5]")
+@click.option("--channel", type=click.IntRange(1), metavar="N", help="From 1.  [default: all, mixed]")
+@click.option("--top", type=click.IntRange(1), metavar="N", help="How many classes to rank.  [default: 5]")
 @click.option(
     "--plot",
     type=_FOLDER,
@@ -69,7 +71,7 @@ def predict(
     \b
     Examples:
       esc predict --example
-      esc predict /media/card --classes dog,chainsaw --out events.csv --clips review/
+      esc predict card/ --classes dog,chainsaw --out events.csv --clips review/
       arecord -f dat | esc predict -
     """
     from esc_cli.commands.prediction_output import finish_share, write_batch, write_live

@@ -36,9 +36,12 @@ def _title(outcome: Outcome) -> str:
     if found.duration <= CLIP_SECONDS:
         verdict, length = printable(found.label or "no known sound"), f"{found.duration:.1f} s"
     else:
-        count, length = len(found.events), elapsed(found.duration)
-        verdict = f"{count:,} event{'s' * (count > 1)}" if count else "no known sound"
+        verdict, length = _events(len(found.events)) if found.events else "no known sound", elapsed(found.duration)
     return f"{file} ({length}{', read only in part' if outcome.error else ''}): {verdict}\n"
+
+
+def _events(count: int) -> str:
+    return f"{count:,} event{'s' * (count > 1)}"
 
 
 def _summary(found: Prediction) -> str:
@@ -49,8 +52,9 @@ def _summary(found: Prediction) -> str:
         milliseconds, counts = Counter[str](), Counter(event.label for event in found.events)
         for event in found.events:
             milliseconds[event.label] += round(1000 * (event.end - event.start))
+        longest = max(map(len, map(_events, counts.values())), default=0)
         rows = [
-            (label, f"{elapsed(time / 1000)} in {counts[label]:>4,}", time / 1000 / found.duration)
+            (label, f"{elapsed(time / 1000)} in {_events(counts[label]):>{longest}}", time / 1000 / found.duration)
             for label, time in milliseconds.most_common()
         ]
     width = max((len(printable(label)) for label, _, _ in rows), default=0)

@@ -60,10 +60,13 @@ def score_folds(run: Path, store: Store, meter: Meter, only: int | None = None) 
             f"{run} has no finished fold, so none of its own data is fit to test it on. "
             "Train with `--fold all`, or give new labelled data with --data."
         )
-    meter.start("Scoring", sum(segment.fold in models for segment in store.segments))
+    # Background in one fold alone would be judged by the one model that was taught none, unlike the final one.
+    tests_background = len({segment.fold for segment in store.segments if not segment.labels}) > 1
+    tested = [segment for segment in store.segments if segment.fold in models and (segment.labels or tests_background)]
+    meter.start("Scoring", len(tested))
     segments, windows, heard = [], [], 0
     for fold, path in models.items():
-        scorer, held_out = Scorer(path, threads=1), [s for s in store.segments if s.fold == fold]
+        scorer, held_out = Scorer(path, threads=1), [s for s in tested if s.fold == fold]
         segments += held_out
         windows += _score(scorer, store, held_out, meter)
         heard += len(already_heard(held_out, Heard.from_metadata(scorer.metadata).marks))
