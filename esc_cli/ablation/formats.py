@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import asdict, dataclass
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,17 +40,14 @@ class Sheet:
 
 def sheet_of(result: "TableResult") -> Sheet:
     """A line for each cell, which fits a terminal whatever the table's shape."""
-    has_columns = len({cell.column for cell in result.cells}) > 1
-    headings = [
-        "row",
-        *["column"] * has_columns,
-        ">measured, %",
-        ">95% interval",
-        ">paper (quoted)",
-        ">params",
-        ">mult-adds",
-    ]
-    rows = [[cell.row, *[cell.column] * has_columns, *_figures(cell)] for cell in result.cells]
+    headings = ["row", "column", ">measured, %", ">95% interval", ">paper (quoted)", ">params", ">mult-adds"]
+    rows = [[cell.row, cell.column, *_figures(cell)] for cell in result.cells]
+    is_needed = {
+        "column": len({cell.column for cell in result.cells}) > 1,
+        ">paper (quoted)": any(cell.paper is not None for cell in result.cells),
+    }
+    shown = [is_needed.get(heading, True) for heading in headings]
+    headings, *rows = (list(compress(line, shown)) for line in (headings, *rows))
     notes = [
         result.budget,
         f"Two cells must differ by about {100 * result.detectable_difference:.1f} points to tell them apart.",
@@ -101,7 +99,8 @@ def as_latex(sheet: Sheet) -> str:
     head, *body = (
         " & ".join(map(escaped, row)) + r" \\" for row in [[h.lstrip(">") for h in sheet.headings], *sheet.rows]
     )
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{escaped(' '.join([f'{sheet.title}.', *sheet.notes]))}}}"]
+    title = sheet.title + "." * (not sheet.title.endswith(tuple(".?!")))
+    lines = [r"\begin{table}", r"\centering", rf"\caption{{{escaped(' '.join([title, *sheet.notes]))}}}"]
     lines += [
         rf"\begin{{tabular}}{{{columns}}}",
         r"\hline",

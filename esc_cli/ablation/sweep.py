@@ -141,7 +141,7 @@ class Sweep:
 
     def _title(self, run: Path) -> str:
         cell = next(cell for cell, runs in zip(self.cells, self._runs, strict=True) if run in runs)
-        return f"{cell.row}, {cell.column}"
+        return f"{cell.row}, {cell.column}" + f", seed {self._plans[run].recipe.seed}" * (self.recipe.seeds > 1)
 
     def result(self) -> TableResult:
         measured, results = {}, []

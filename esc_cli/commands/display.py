@@ -1,10 +1,12 @@
 """Drawing: results on stdout, progress and messages on stderr. Users' text is never markup or a control code."""
 
 import shlex
+import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TextIO
 
 import click
 
@@ -24,17 +26,24 @@ def printable(text: object) -> str:
 
 
 def show(text: str = "", bold: bool = False) -> None:
-    click.secho(printable(text), bold=bold or None)
+    click.secho(_fitted(printable(text), sys.stdout), bold=bold or None)
 
 
 def say(message: str) -> None:
-    click.echo(printable(message), err=True)
+    click.echo(_fitted(printable(message), sys.stderr), err=True)
+
+
+def _fitted(text: str, stream: TextIO) -> str:
+    """A terminal would break a long line in mid-word."""
+    if not stream.isatty():
+        return text
+    return textwrap.fill(text, shutil.get_terminal_size().columns, break_long_words=False, break_on_hyphens=False)
 
 
 def say_next(*commands: Sequence[object]) -> None:
     say("")
     for lead, words in zip(("Next:", "  or:"), commands, strict=False):
-        say(f"{lead} {shlex.join(['esc', *map(str, words)])}")
+        click.echo(printable(f"{lead} {shlex.join(['esc', *map(str, words)])}"), err=True)  # one line, to be copied
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
