@@ -169,7 +169,7 @@ def test_the_paired_test_is_scipys_and_verdicts_go_both_ways():
 
 def test_tables_1_and_3(data, run):
     classes = [cell["class"] for cell in json.loads(esc("ablate", "--table", 1, "--format", "json").stdout)["cells"]]
-    assert sorted(classes) == esc_cli.WholeModel().info.classes
+    assert sorted(classes) == esc_cli.Classifier().info.classes
     Path("runs").mkdir()
     Path("runs/mine").symlink_to(run)
     lines = esc("ablate", "--table", 3, "--data", data).stdout.splitlines()

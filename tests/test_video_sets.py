@@ -87,6 +87,12 @@ def test_a_first_row_whose_id_a_spreadsheet_ruined_is_counted_as_missing():
     assert "of 3 rows" in messages and "row 1: #NAME?" in messages
 
 
+def test_notes_with_a_split_column_are_not_taken_for_vggsound():
+    sounds.class_folders(Path("media"), clips=2)
+    write("media/notes.csv", "clip_id,site,date,split\ndog_bark_01,park,2024-05-01,train\n")
+    assert prepared()[0].classes == list(sounds.CLASSES)
+
+
 def test_a_cut_clip_that_could_be_either_of_two_rows_is_left_out():
     rows = "abcdefghijk,30,dog,test\nabcdefghijk,90,cat,test\nbbcdefghijk,0,dog,test\ncbcdefghijk,0,cat,test\n"
     for seed, video in enumerate(("abcdefghijk", "bbcdefghijk", "cbcdefghijk")):

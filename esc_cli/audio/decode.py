@@ -90,7 +90,7 @@ class Recording(Source):
             yield from _arrays(converter.resample(frame))
         yield from _arrays(converter.resample(None))
         if self.frames_read and self._ends_early():
-            self.damage = f"is cut short: it holds {self.frames_read / self.rate:.3f} s, less than its header says"
+            self.damage = f"is cut short: it breaks off after {self.frames_read / self.rate:.3f} s"
 
     def _frames(self) -> Iterator[av.AudioFrame]:
         try:

@@ -1,5 +1,6 @@
 """Drawing: results on stdout, progress and messages on stderr. Users' text is never markup or a control code."""
 
+import os
 import shlex
 import shutil
 import sys
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _QUIET_SECONDS = 0.5  # work that is over by then shows no progress
 _LINE_EVERY_SECONDS = 30  # where stderr is no terminal
 _PIPED_WIDTH = 200
+_NARROWEST_NAMES = 10
 
 
 def printable(text: object) -> str:
@@ -34,8 +36,8 @@ def say(message: str) -> None:
 
 
 def _fitted(text: str, stream: TextIO) -> str:
-    """A terminal would break a long line in mid-word."""
-    if not stream.isatty():
+    """A terminal would break a long line in mid-word. One with a path stays whole, to be copied."""
+    if not stream.isatty() or os.sep in text:
         return text
     return textwrap.fill(text, shutil.get_terminal_size().columns, break_long_words=False, break_on_hyphens=False)
 
@@ -61,8 +63,14 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     if console.measure(table, options=console.options.update_width(_PIPED_WIDTH)).maximum > console.width:
         # Gaps and headings give way first, so that no figure is broken.
         table.collapse_padding, table.pad_edge = True, False
-        for column in (column for column in table.columns if column.justify == "right"):
-            column.width = max(len(str(text)) for text in (*column.cells, *str(column.header).split()))
+        widths = {
+            index: max(len(str(text)) for text in (*column.cells, *str(column.header).split()))
+            for index, column in enumerate(table.columns)
+            if column.justify == "right"
+        }
+        if sum(widths.get(index, _NARROWEST_NAMES) + 1 for index in range(len(headings))) <= console.width:
+            for index, width in widths.items():
+                table.columns[index].width = width
     with console.capture() as drawn:
         console.print(table)
     click.echo("\n".join(map(str.rstrip, drawn.get().splitlines())))

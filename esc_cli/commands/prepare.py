@@ -109,7 +109,7 @@ def _report(store: "Store", findings: "Findings") -> None:
     if not store.has_background and not _is_benchmark(store):
         say(
             "There is no background class. A model that has never heard your site's ordinary sound may give it "
-            "a label; a few minutes of it, added with --background DIR, teach it not to."
+            "a label; a few recordings of it, added with --background DIR, teach it not to."
         )
     for failure in findings.failures:
         say(f"Failed: {failure}")

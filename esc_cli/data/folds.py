@@ -96,7 +96,9 @@ def _report_thin_classes(segments: list[Segment], findings: Findings) -> None:
             folds[label].add(segment.fold)
     count = len(set().union(*folds.values()))
     if count > 1 and len({segment.fold for segment in segments if not segment.labels}) == 1:
-        findings.remark("All background is in one fold, so it is learned but cannot be tested. Add a second recording")
+        findings.remark(
+            "All background is in one fold, so it is learned but cannot be tested. Add an independent recording"
+        )
     for label, present in sorted(folds.items()):
         if len(present) < count:
             never = ", so it is never tested by a model that has heard it" if len(present) == 1 else ""

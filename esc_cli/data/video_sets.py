@@ -84,8 +84,9 @@ def _audioset_names(folders: list[Path]) -> dict[str, str]:
 
 
 def _is_vggsound_row(line: list[str]) -> bool:
-    name = line[0].strip() if _vggsound_headings(line) else ""
-    return bool(_VGG_FILE.fullmatch(name) or re.fullmatch(r"[\w-]{11}", name))
+    cells = [cell.strip() for cell in line]
+    is_whole_set = re.fullmatch(r"[\w-]{11} [\d.]+", " ".join(cells[:2]))
+    return bool(_vggsound_headings(line) and (is_whole_set or _VGG_FILE.fullmatch(cells[0])))
 
 
 def _vggsound_headings(line: list[str]) -> list[str] | None:
