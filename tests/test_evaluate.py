@@ -150,7 +150,7 @@ def test_export_writes_one_file_that_predicts_the_same(source, run):
 
 def test_int8_export_measures_itself_on_held_out_clips(run):
     result = esc("export", run, "--out", "small.onnx", "--int8")
-    assert "held-out clips (12 clips)" in result.stdout and "× the speed" in result.stdout
+    assert "held-out clips (12 clips)" in result.stdout and "× as fast" in result.stdout
     assert b"QuantizeLinear" in Path("small.onnx").read_bytes()
     found = [
         Classifier("small.onnx").classify(sounds.make(label, 500), sounds.RATE).top[0].label for label in sounds.CLASSES
