@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 
-import av
+import av.filter
 import numpy as np
 
 from esc_cli.audio.samples import Samples, join
