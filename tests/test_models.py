@@ -47,6 +47,20 @@ def test_each_way_of_convolving_per_clip_is_exact(outputs, bands, learn_alpha):
     assert_same_outputs_and_gradients(torch.nn.Sequential(layer), torch.randn(2, 4, bands, 30))
 
 
+@pytest.mark.parametrize("attention", ["per_position", "improved"])
+def test_kernels_larger_than_the_map_are_exact_and_learn_in_bf16(attention):
+    torch.manual_seed(0)
+    layer, maps = dynamic_layer(128, 128, Dynamic(attention=attention)), torch.randn(8, 128, 2, 4)  # a fifth block's
+    gradients = []
+    for is_bf16 in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_bf16):
+            output = layer(maps.contiguous(memory_format=torch.channels_last))
+        gradients.append(torch.autograd.grad(output.float().square().sum(), layer.bases[-1])[0])
+    assert (gradients[1] - gradients[0]).norm() < 0.03 * gradients[0].norm()
+    small = dynamic_layer(6, 8, Dynamic(attention=attention))
+    assert_same_outputs_and_gradients(torch.nn.Sequential(small), torch.randn(3, 6, 2, 3))
+
+
 def test_whole_folded_ptfmsan_is_the_literal_one():
     torch.manual_seed(0)
     recipe = load_recipe(TrainRecipe, "ptfmsan", settings=["model.dropout=0"])

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from esc_cli.models.attention import ATTENTIONS
-from esc_cli.models.per_clip import convolve_per_clip, grown
+from esc_cli.models.per_clip import convolve, convolve_per_clip, grown
 from esc_cli.recipe.schema import Dynamic
 
 BANDS, FRAMES = 2, 3
@@ -91,7 +91,7 @@ class DynamicConv(nn.Module):
 
     def _per_position(self, maps: Tensor, weights: list[Tensor], basis: Tensor) -> Tensor:
         """Weights that vary along an axis cannot fold into a kernel, so this sums maps."""
-        every = functional.conv2d(maps, basis.permute(0, 3, 1, 2), padding=basis.shape[1] // 2).permute(0, 2, 3, 1)
+        every = convolve(maps, basis).permute(0, 2, 3, 1)
         kernels = weights[0].shape[1]
         width = len(basis) // len(weights) // kernels
         # Repeating the small weights, and summing by a matrix, keeps every pass over the maps in long runs.

@@ -25,11 +25,11 @@ def convolve_per_clip(maps: Tensor, blends: list[tuple[Tensor, Tensor]]) -> Tens
     if maps.is_cpu and bands * frames >= _LARGE_MAP:
         # One clip's map stays in cache, which is worth more than the calls cost.
         singles = maps.split(1)
-        scales = [torch.cat([_convolve(*pair) for pair in zip(singles, scale, strict=True)]) for scale in kernels]
+        scales = [torch.cat([convolve(*pair) for pair in zip(singles, scale, strict=True)]) for scale in kernels]
         return torch.cat(scales, 1)
     # Clips become the groups of one convolution. Channels stay innermost throughout.
     grouped = maps.permute(2, 3, 0, 1).reshape(1, bands, frames, clips * channels).permute(0, 3, 1, 2)
-    scales = [_convolve(grouped, scale.flatten(0, 1), groups=clips) for scale in kernels]
+    scales = [convolve(grouped, scale.flatten(0, 1), groups=clips) for scale in kernels]
     by_clip = [scale.permute(0, 2, 3, 1).reshape(bands, frames, clips, -1) for scale in scales]
     return torch.cat(by_clip, 3).permute(2, 0, 1, 3).contiguous().permute(0, 3, 1, 2)
 
@@ -51,8 +51,14 @@ def _convolve_one(maps: Tensor, weights: Tensor, bases: Tensor) -> Tensor:
     return reduce(torch.add, shifted)
 
 
-def _convolve(maps: Tensor, kernel: Tensor, groups: int = 1) -> Tensor:
-    return functional.conv2d(maps, kernel.permute(0, 3, 1, 2), padding=kernel.shape[1] // 2, groups=groups)
+def convolve(maps: Tensor, kernel: Tensor, groups: int = 1) -> Tensor:
+    """With a kernel [outputs, size, size, inputs], keeping the maps' size."""
+    reach = kernel.shape[1] // 2
+    rows, columns = (min(reach, extent - 1) for extent in maps.shape[2:])
+    if min(rows, columns) < reach:
+        # Further taps meet only padding, and torch's bf16 convolution on a CPU leaves their gradients unwritten.
+        kernel = kernel[:, reach - rows : reach + rows + 1, reach - columns : reach + columns + 1]
+    return functional.conv2d(maps, kernel.permute(0, 3, 1, 2), padding=(rows, columns), groups=groups)
 
 
 def _joined(small: Tensor, large: Tensor) -> Tensor:
