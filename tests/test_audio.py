@@ -86,7 +86,7 @@ def test_joined_mp3s_decode_whole_even_at_different_rates():
     assert len(samples) / 44_100 == pytest.approx(4, abs=0.2) and damage is None
 
 
-@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3", "aiff", "ogg", "au"])
+@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3", "aiff", "ogg", "au", "caf", "w64"])
 def test_a_cut_file_gives_its_first_part_and_says_so(suffix):
     path = sounds.save(Path(f"x.{suffix}"), sounds.make("knock", seconds=8))
     assert decode(path)[1] is None

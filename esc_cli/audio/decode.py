@@ -9,7 +9,7 @@ from typing import Any, Self
 import av
 import numpy as np
 
-from esc_cli.audio import ogg, riff
+from esc_cli.audio import caf, ogg, riff
 from esc_cli.audio.samples import Samples
 from esc_cli.audio.source import BLOCK_FRAMES, MAX_CHANNELS, Source
 from esc_cli.errors import AudioError
@@ -25,6 +25,7 @@ _GAP_SECONDS = (0.25, 3600)  # shorter jumps in a file's timestamps are jitter; 
 _CONTAINERS = (
     "aac,ac3,aiff,amr,ape,asf,au,avi,caf,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,voc,w64,wav,wv"
 )
+_CUT_CHECKS = {"wav": riff.is_cut, "w64": riff.is_cut, "caf": caf.is_cut, "ogg": ogg.is_cut}
 _FILE_OPTIONS = {
     "format_whitelist": _CONTAINERS,
     "max_probe_packets": "1",  # FFmpeg would search all of a short WAV for another codec in disguise
@@ -110,8 +111,8 @@ class Recording(Source):
         kind, declared = self._container.format.name, self.declared_seconds or 0
         if self.path == STDIN or not self.path.is_file():
             return False
-        if kind in ("wav", "ogg"):
-            return riff.is_cut(self.path) if kind == "wav" else ogg.is_cut(self.path)
+        if kind in _CUT_CHECKS:
+            return _CUT_CHECKS[kind](self.path)
         # An MP3's duration is either its header's word, or a guess that fits the file's size.
         claims_more = (
             kind == "mp3"

@@ -1,9 +1,10 @@
-"""What a WAV header promises. FFmpeg quietly shortens a cut file, and stops where a stale header says."""
+"""What a WAV or Wave64 header promises. FFmpeg quietly shortens a cut file, and stops where a stale header says."""
 
 import struct
 from pathlib import Path
 
 _PLACEHOLDERS = (range(0x7FFF_0000, 0x8001_0000), range(0xFFFF_0000, 2**32), range(64))  # of unfinished headers
+_WAVE64_SIZES = range(64, 2**62)
 _PADDING = 64
 _TRAILER = 2**14  # some recorders leave their notes outside the declared size
 
@@ -27,6 +28,10 @@ def _declared_bytes(path: Path) -> int | None:
     if not path.is_file():
         return None
     with path.open("rb") as file:
-        magic, size, form, _, _, long_size = struct.unpack("<4sI4s4sIQ", file.read(28).ljust(28))
+        header = file.read(28).ljust(28)
+    if header.startswith(b"riff"):  # Wave64, whose size counts the whole file
+        size = int.from_bytes(header[16:24], "little", signed=True)
+        return size if size in _WAVE64_SIZES else None
+    magic, size, form, _, _, long_size = struct.unpack("<4sI4s4sIQ", header)
     size = {b"RIFF": size, b"RF64": long_size}.get(magic) if form == b"WAVE" else None
     return None if size is None or any(size in sizes for sizes in _PLACEHOLDERS) else int(size) + 8
