@@ -33,6 +33,7 @@ def test_background_is_judged_only_by_models_that_were_taught_some(source, recor
     assert ("cannot be tested" in messages) == (not tested)
     esc("train", "--recipe", TINY, "--set", "train.epochs=1", "--set", "train.final_model=false", "--out", "run")
     assert report("run")["background_clips"] == tested
+    assert f"({12 + tested // 2} clips)" in esc("export", "run", "--int8", "--out", "small.onnx").stdout
 
 
 def scored(truth, probabilities):

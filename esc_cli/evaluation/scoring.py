@@ -1,5 +1,6 @@
 """Model files run over prepared clips, through the scorer that `predict` uses."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -52,6 +53,12 @@ class Scored:
         ]
 
 
+def held_out_segments(store: Store, folds: Container[int]) -> list[Segment]:
+    # Background in one fold alone would be judged by the one model that was taught none, unlike the final one.
+    tests_background = len({segment.fold for segment in store.segments if not segment.labels}) > 1
+    return [segment for segment in store.segments if segment.fold in folds and (segment.labels or tests_background)]
+
+
 def score_folds(run: Path, store: Store, meter: Meter, only: int | None = None) -> Scored:
     """Each finished fold's model on the fold that it left out."""
     models = {fold: path for fold, path in fold_models(run).items() if only in (None, fold)}
@@ -60,9 +67,7 @@ def score_folds(run: Path, store: Store, meter: Meter, only: int | None = None) 
             f"{run} has no finished fold, so none of its own data is fit to test it on. "
             "Train with `--fold all`, or give new labelled data with --data."
         )
-    # Background in one fold alone would be judged by the one model that was taught none, unlike the final one.
-    tests_background = len({segment.fold for segment in store.segments if not segment.labels}) > 1
-    tested = [segment for segment in store.segments if segment.fold in models and (segment.labels or tests_background)]
+    tested = held_out_segments(store, models)
     meter.start("Scoring", len(tested))
     segments, windows, heard = [], [], 0
     for fold, path in models.items():

@@ -14,7 +14,7 @@ from esc_cli.data.store import Segment, Store, find_store
 from esc_cli.errors import UsageError
 from esc_cli.evaluation.metrics import measure
 from esc_cli.evaluation.run_folder import is_run_on, training_data
-from esc_cli.evaluation.scoring import score_new_data
+from esc_cli.evaluation.scoring import held_out_segments, score_new_data
 from esc_cli.files import atomic
 from esc_cli.inference.model_file import INFO_KEY, RECIPE_KEY, fold_models, locate_model
 from esc_cli.inference.scorer import INPUT, Scorer
@@ -69,7 +69,7 @@ def export_int8(run: str, out: Path, data: Path | None, meter: Meter) -> Compari
             pair = (sibling, draft if sibling == source else Path(scratch) / "fold.onnx")
             if sibling != source:
                 quantise(*pair, store, [segment for segment in store.segments if segment.fold != fold])
-            test = replace(store, segments=[segment for segment in store.segments if segment.fold == fold])
+            test = replace(store, segments=held_out_segments(store, [fold]))
             basis = f"fold {fold}'s model, quantised in the same way, on its held-out clips"
         before, after = (score_new_data(model, test, meter) for model in pair)
         if not folds:
