@@ -33,6 +33,9 @@ def mix(
       esc mix --classes dog,cat --sweep 5 --out sweep/
       esc mix --batch quick --out batch/
     """
+    if batch and (options["ratio"] is not None or options["sweep"]):
+        raise click.UsageError("--batch draws its own ratios, so it takes no --ratio or --sweep.")
+
     from esc_cli.recipe.load import load_recipe
     from esc_cli.recipe.schema import MixRecipe, TrainRecipe
 

@@ -1,10 +1,12 @@
 """`esc mix`: mixtures to hear and see, made by the code that training uses."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from esc_cli.audio.decode import Recording
 from esc_cli.audio.samples import Samples, join, resample, sounding_span
@@ -30,6 +32,7 @@ PICTURE_FILE = "mix.png"
 _CPU = torch.device("cpu")
 _LONGEST_SOURCE_SECONDS = 600
 _CROPS_TRIED = 4  # the loudest is shown, as many of training's crops are mostly silence
+_SILENT_SHARE = 0.01  # of a source's peak
 _BATCH_SHOWN = 16
 
 
@@ -43,27 +46,41 @@ def mix(recipe: MixRecipe, out: Path, meter: Meter) -> list[Written]:
     recipe = recipe.model_copy(update={"files": tuple(file.resolve() for file in recipe.files)})
     store = None if recipe.files else find_store(recipe.data)
     recipe = recipe.model_copy(update={"data": store and store.folder.resolve()})
+    fingerprint = store.fingerprint if store else _fingerprint(recipe.files)
     is_done = out.exists() and (out.is_file() or any(out.iterdir()))
     if is_done:
         if not (out / RECIPE_FILE).is_file():
             raise UsageError(f"{out} exists, and holds something else. Choose another --out.")
-        if changes := differences(load_recipe(MixRecipe, str(out / RECIPE_FILE)), recipe):
+        stored = load_recipe(MixRecipe, str(out / RECIPE_FILE))
+        changes = differences(stored, recipe)
+        if not changes and stored.provenance.get("data_fingerprint") not in (None, fingerprint):
+            changes = ["  the sounds are not those that it was mixed from"]
+        if changes:
             raise UsageError("\n".join([f"{out} holds a different mix:", *changes, "Choose another --out."]))
     torch.manual_seed(recipe.seed)
     with atomic(out.resolve(), keep=not is_done) as folder:
         folder.mkdir()
         written = list(_batch(recipe, recipe.batch, folder, meter) if recipe.batch else _pair(recipe, folder))
-        save_recipe(folder / RECIPE_FILE, recipe, data_fingerprint=store and store.fingerprint)
+        save_recipe(folder / RECIPE_FILE, recipe, data_fingerprint=fingerprint)
+        for item in written:
+            if is_done and not (out / item.file).exists():
+                (folder / item.file).replace(out / item.file)
     return written
+
+
+def _fingerprint(files: tuple[Path, ...]) -> str:
+    digest = hashlib.sha256()
+    for file in filter(Path.is_file, files):  # decoding says what is wrong with any other
+        with file.open("rb") as opened:
+            digest.update(hashlib.file_digest(opened, "sha256").digest())
+    return digest.hexdigest()[:16]
 
 
 def _pair(recipe: MixRecipe, folder: Path) -> Iterator[Written]:
     paper = load_recipe(TrainRecipe, "ptfmsan")
     rate = int(paper.audio.sample_rate)
     names, origins, waves = zip(*_sources(recipe, rate), strict=True)
-    cropper = Cropper(features_of_waves(list(waves)), paper.crop, paper.augment.stretch, paper.audio.fill, _CPU)
-    tried = cropper(torch.tensor([0, 1]).repeat_interleave(_CROPS_TRIED))[..., 0].view(2, _CROPS_TRIED, -1)
-    crops = tried[[0, 1], tried.square().sum(2).argmax(1)]
+    crops = _sounding_crops(list(waves), paper)
     gains = peak_gain_db(crops, rate)
     ratios = torch.rand(1) if recipe.ratio is None else torch.tensor([recipe.ratio])
     if recipe.sweep:
@@ -81,6 +98,18 @@ def _pair(recipe: MixRecipe, folder: Path) -> Iterator[Written]:
         yield Written(file, title)
     (folder / PICTURE_FILE).write_bytes(draw_mixtures(panels, rate))
     yield Written(PICTURE_FILE, "waveforms, spectrograms and soft labels")
+
+
+def _sounding_crops(waves: list[Samples], training: TrainRecipe) -> Tensor:
+    """[2, samples]. A long source can be so sparse that all of the first crops miss its sound."""
+    cropper = Cropper(features_of_waves(waves), training.crop, training.augment.stretch, training.audio.fill, _CPU)
+    floors = _SILENT_SHARE * torch.tensor([abs(wave).max() for wave in waves])
+    crops, is_silent = torch.zeros(2, training.crop), torch.ones(2, dtype=torch.bool)
+    while is_silent.any():
+        tried = cropper(torch.tensor([0, 1]).repeat_interleave(_CROPS_TRIED))[..., 0].view(2, _CROPS_TRIED, -1)
+        crops[is_silent] = tried[[0, 1], tried.square().sum(2).argmax(1)][is_silent]
+        is_silent = crops.abs().amax(1) < floors
+    return crops
 
 
 def _sources(recipe: MixRecipe, rate: int) -> Iterator[tuple[str, str, Samples]]:
