@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ from scipy.stats import ttest_rel
 import esc_cli
 from esc_cli.ablation.cells import cells_of, load_table, run_name
 from esc_cli.ablation.claims import Hits, judge, paired_test
+from esc_cli.ablation.formats import Sheet, as_latex, as_markdown
 from esc_cli.data.store import Store
 from esc_cli.inference.model_file import Heard, ModelInfo
 from esc_cli.progress import Meter
@@ -101,7 +103,7 @@ def test_a_dry_run_lists_costs_and_trains_nothing(data):
     assert [cell["paper"] for cell in cells] == [0.8725, 0.8875, 0.8925, 0.895, 0.9, 0.8925]
     assert all(cell["accuracy"] is None and cell["estimated_seconds"] > 0 for cell in cells)
     assert sorted(cell["multiply_adds"] for cell in cells) == [cell["multiply_adds"] for cell in cells]
-    assert "Estimated time" in result.stderr and "points for it to show" in result.stderr and not Path("runs").exists()
+    assert "Estimated time" in result.stderr and "may well go undetected" in result.stderr and not Path("runs").exists()
 
 
 def test_a_users_table_trains_shares_cells_survives_a_failure_and_repeats(data):
@@ -119,6 +121,7 @@ def test_a_users_table_trains_shares_cells_survives_a_failure_and_repeats(data):
 
     again = esc("ablate", "--recipe", "runs/one/recipe.yaml", "--out", "runs/two", "--dry-run", "--format", "markdown")
     assert "1 of 3 runs to train" in again.stderr and f"| same | {100 * same['accuracy']:.2f} |" in again.stdout
+    assert "| explodes | failed |" in again.stdout
     assert "another budget" in esc(*words, "--out", "runs/one", "--set", "train.batch_size=8", exit_code=2).stderr
 
 
@@ -142,6 +145,12 @@ def test_playitbacks_tables_use_their_own_budget(data):
         ("playbacks", "no PlayItBack"),
         ("rows: [{name: a}, {name: b, set: {fold: 2}}]", "the same clips"),
         ("rows: [{name: a}]\nclaims: [{text: t, better: {row: a}, worse: {row: a}}]", "with itself"),
+        ("rows: [{name: a}]\nclaims: [{text: t, better: {row: a}, worse: {row: c}}]", "row 'c', but there are 'a'"),
+        ("rows: [{name: a, paper: 0.9}]", "in percent"),
+        ("rows: [{name: a}]\ncolumns: [{name: c, paper: 90}]", "belongs to rows"),
+        ("rows: [{name: a, augment.mix: 0}]", "1 problem:\n  rows.0: 'augment' is a recipe value"),
+        ("rows: [{name: a, recipe: cnn8}]", "belongs at the top level"),
+        ("rows: [{name: a}, {name: deep, blocks: 8}]", "The cell 'deep' cannot be trained"),
     ],
 )
 def test_a_table_that_cannot_compare_is_refused(data, table, message):
@@ -159,12 +168,81 @@ def test_a_bad_table_names_its_cause(data):
 def test_the_paired_test_is_scipys_and_verdicts_go_both_ways():
     random = np.random.default_rng(0)
     good, poor = ((random.random(400) < share).astype(float) for share in (0.8, 0.6))
-    assert paired_test(good - poor, np.arange(400))[2] == pytest.approx(ttest_rel(good, poor).pvalue)
+    assert paired_test((good - poor)[None], np.arange(400))[2] == pytest.approx(ttest_rel(good, poor).pvalue)
     rows = {"PTFMSAN-4": good, "CNN8": poor, "PTFMSAN-1": np.roll(good, 1), "PTFMSAN-5": np.ones(400)}
     verdicts = judge(
-        load_table("2")[1], {(row, "accuracy"): Hits(right, np.arange(400)) for row, right in rows.items()}
+        load_table("2")[1], {(row, "accuracy"): Hits(right[None], np.arange(400)) for row, right in rows.items()}, {}
     )
     assert [verdict.verdict for verdict in verdicts] == ["supported", "cannot tell", "contradicted"]
+
+
+def test_the_paired_test_allows_for_chance_in_training():
+    def share_significant(lead, seed_spread):
+        random = np.random.default_rng(0)
+        skills = random.normal([[[lead]], [[0]]], seed_spread, (300, 2, 3, 1))  # trials, sides, seeds
+        ease = random.normal(1.5, 2.5, (300, 1, 1, 400))
+        right = (random.logistic(size=(300, 2, 3, 400)) < skills + ease).astype(float)
+        return np.mean([paired_test(better - worse, np.arange(400))[2] < 0.05 for better, worse in right])
+
+    assert share_significant(0, seed_spread=0) < 0.06
+    assert share_significant(0, seed_spread=0.4) < 0.1  # about half, were the seeds only averaged
+    assert share_significant(0.5, seed_spread=0) > 0.6
+
+
+def test_cells_from_a_starting_model_are_never_stale_unfair_or_twins_in_silence(data):
+    Path("t.yaml").write_text(
+        "title: T\nrows: [{name: scratch}, {name: a, set: {from: pre}},"
+        " {name: b, set: {from: pre, model.dropout: 0.8}}]\n"
+        "claims: [{text: x, better: {row: a}, worse: {row: scratch}}, {text: y, better: {row: a}, worse: {row: b}}]"
+    )
+    budget = ["--recipe", TINY, "--data", data, "--set", "train.epochs=1", "--set", "train.examples_per_epoch=16"]
+
+    def ablate_from(fold, *words):
+        shutil.rmtree("pre", ignore_errors=True)
+        esc("train", *budget, "--fold", fold, "--out", "pre")
+        return json.loads(esc("ablate", "--table", "t.yaml", *budget, "--format", "json", *words).stdout)
+
+    leaked = ablate_from("none")
+    assert [cell["fair"] for cell in leaked["cells"]] == [True, False, False]
+    assert [claim["verdict"] for claim in leaked["claims"]] == ["not fair", "same run"]
+    (saved,) = Path("runs").glob("*/t.md")
+    assert saved.read_text().count("(not fair)") == 2 and "'b' is the same run as 'a'" in saved.read_text()
+    unchanged = esc("ablate", "--table", "t.yaml", *budget, "--dry-run")
+    assert "to train" not in unchanged.stderr
+    cells = ablate_from(1, "--dry-run")["cells"]
+    assert [(cell["status"], cell["fair"]) for cell in cells] == [("done", True), ("pending", True), ("pending", True)]
+
+
+def test_seeds_are_listed_and_averaged(data):
+    Path("t.yaml").write_text("title: T\nrows: [{name: a, set: {train: {epochs: 1, examples_per_epoch: 32}}}]")
+    words = ["ablate", "--table", "t.yaml", "--recipe", TINY, "--data", data, "--seeds", 2, "--format", "json"]
+    (cell,) = json.loads(esc(*words).stdout)["cells"]
+    own = [json.loads(esc("evaluate", run, "--format", "json").stdout)["accuracy"] for run in cell["runs"]]
+    assert len(set(cell["runs"])) == 2 and cell["seed_accuracies"] == own
+    assert cell["accuracy"] == pytest.approx(np.mean(own))
+
+
+def test_the_fifth_layer_follows_the_recipes_widths():
+    assert recipes_of(2)["PTFMSAN-5", "accuracy"].model.widths == (32, 64, 80, 128, 128)
+    assert recipes_of(8, *NARROW)["PTFMSAN-5", "3 kernels"].model.widths == (8,) * 5
+
+
+def test_a_table_is_read_as_typed():
+    Path("t.yaml").write_text(
+        "title: 2027-01-04\ncolumns:\nrows:\n"
+        "  - {name: on, paper: 87.5}\n  - {name: 0.10, paper: [88%], set: }\n"
+        "claims: [{text: yes, better: {row: on}, worse: {row: 0.10}}]"
+    )
+    table = load_table("t.yaml")[1]
+    assert [(row.name, row.paper) for row in table.rows] == [("on", (87.5,)), ("0.10", (88,))]
+    assert table.pairs(table.claims[0]) == [(("on", "accuracy"), ("0.10", "accuracy"))]
+
+
+def test_names_stay_text_and_a_long_table_fits_on_pages():
+    sheet = Sheet("T", ["row"], [["* λ ≥ 1 | --x $a$ ~~b~~"]] * 40, [], {})
+    latex = as_latex(sheet)
+    assert latex.isascii() and latex.count(r"\begin{table}") == 2 and latex.count(r"\textbar{} -{}-x \$a\$") == 40
+    assert "\n{*} " in latex and r"\$a\$ \~\~b\~\~" in as_markdown(sheet)
 
 
 def test_tables_1_and_3(data, run):
@@ -192,6 +270,24 @@ def test_mix_writes_what_equations_16_and_17_say():
     assert "different mix" in esc("mix", loud, quiet, "--out", "one", exit_code=2).stderr
 
 
+def test_mixing_again_restores_lost_files_and_notices_other_sounds():
+    words = ["mix", *(sounds.save(Path(f"{name}.wav"), sounds.make(name)) for name in ("beep", "sweep")), "--out", "m"]
+    esc(*words)
+    before = soundfile.read("m/mixture.wav")[0]
+    Path("m/mixture.wav").unlink()
+    esc(*words)
+    assert np.array_equal(soundfile.read("m/mixture.wav")[0], before)
+    sounds.save(Path("beep.wav"), sounds.make("knock"))
+    assert "not those that it was mixed from" in esc(*words, exit_code=2).stderr
+
+
+def test_mix_finds_the_sound_in_a_sparse_recording():
+    beep = sounds.make("beep", seconds=0.5)
+    sounds.save(Path("sparse.wav"), np.concatenate([beep, np.zeros(200 * sounds.RATE, np.float32), beep]))
+    esc("mix", "sparse.wav", sounds.save(Path("sweep.wav"), sounds.make("sweep")), "--out", "m")
+    assert np.abs(soundfile.read("m/source1.wav")[0]).max() > 0.01 * np.abs(beep).max()
+
+
 def test_mix_sweeps_classes_and_shows_batches(data):
     esc("mix", "--data", data, "--classes", "Beep,knock", "--sweep", 3, "--out", "sweep")
     assert soundfile.read("sweep/mixture_r1.00.wav")[0] == pytest.approx(
@@ -200,5 +296,6 @@ def test_mix_sweeps_classes_and_shows_batches(data):
     esc("mix", "--data", data, "--batch", "ptfmsan", "--out", "waves")
     esc("mix", "--data", data, "--batch", "quick", "--out", "mel")
     assert len(list(Path("waves").glob("*.wav"))) == 16 and Path("mel/mix.png").exists()
+    assert "own ratios" in esc("mix", "--batch", "quick", "--ratio", 0, "--out", "x", exit_code=2).stderr
     assert "two files" in esc("mix", "a.wav", "--out", "x", exit_code=2).stderr
     assert "does not exist" in esc("mix", "a.wav", "b.wav", "--out", "x", exit_code=1).stderr

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 from esc_cli.data.store import Store, find_store
@@ -56,8 +57,18 @@ def load_table(name: str) -> tuple[str, AblationTable]:
     if path is None:
         raise UsageError(f"There is no table '{name}'. --table takes {_choices()}.")
     table = validate(AblationTable, read_document(path), f"Table {path}")
+    _check_quotes(table, path)
     beside = path.parent / table.recipe
     return path.stem, table.model_copy(update={"recipe": str(beside)}) if beside.is_file() else table
+
+
+def _check_quotes(table: AblationTable, path: Path) -> None:
+    """Not in the schema, which must open whatever an ablation has stored."""
+    if column := next((column for column in table.columns if column.paper), None):
+        raise UsageError(f"Table {path}: the column '{column.name}' has `paper`, which belongs to rows.")
+    for row in table.rows:
+        if any(figure is not None and not 1 < figure <= 100 for figure in row.paper):
+            raise UsageError(f"Table {path}: `paper` in the row '{row.name}' should be in percent, such as 87.5.")
 
 
 def _choices() -> str:
@@ -71,7 +82,8 @@ def cells_of(table: AblationTable, base: TrainRecipe, store: Store) -> list[Cell
     for row in table.rows:
         for column, paper in zip(table.columns, row.paper or [None] * len(table.columns), strict=True):
             subject = f"The cell '{row.name}' × '{column.name}'"
-            recipe = validate(TrainRecipe, merge(merge(values, row.set), column.set), subject)
+            deeper = _with_blocks(base.model, column.blocks or row.blocks or 0)
+            recipe = validate(TrainRecipe, reduce(merge, (deeper, row.set, column.set), values), subject)
             playback = recipe.model.playback
             if playback and not base.model.playback and "encoder" not in playback.model_fields_set:
                 raise UsageError(f"{subject} changes PlayItBack, and the recipe '{base.name}' is no PlayItBack.")
@@ -80,6 +92,10 @@ def cells_of(table: AblationTable, base: TrainRecipe, store: Store) -> list[Cell
             recipe = recipe.model_copy(update={"model": _canonical(recipe.model)})
             cells.append(Cell(row.name, column.name, paper and round(paper / 100, 6), recipe))
     return cells
+
+
+def _with_blocks(model: Model, count: int) -> Values:
+    return {"model": {"widths": [*model.widths, *model.widths[-1:] * (count - len(model.widths))]}}
 
 
 def _at_rate(recipe: TrainRecipe, rate: int, store: Store) -> Values:
@@ -103,12 +119,12 @@ def _at_rate(recipe: TrainRecipe, rate: int, store: Store) -> Values:
     return values
 
 
-def run_name(recipe: TrainRecipe, data_fingerprint: str) -> str:
+def run_name(recipe: TrainRecipe, data_fingerprint: str, start_digest: str = "") -> str:
     """The same for the same work, whichever table asks for it."""
     model, dynamic = recipe.model, recipe.model.dynamic
     kind = f"{dynamic.attention}-{dynamic.branches}" if model.dynamic_blocks else "plain"
     kind = f"x{model.playback.replays}" if model.playback else kind
-    work = recipe.model_dump_json(exclude=recipe.INCIDENTAL - {"start_from"}) + data_fingerprint
+    work = recipe.model_dump_json(exclude=recipe.INCIDENTAL - {"start_from"}) + data_fingerprint + start_digest
     return f"{kind}-{hashlib.sha256(work.encode()).hexdigest()[:10]}"
 
 

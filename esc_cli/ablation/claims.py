@@ -1,5 +1,6 @@
 """Whether measured cells bear out a table's claims, by a paired test on the same clips."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import sqrt
 from statistics import NormalDist
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import t
 
-from esc_cli.recipe.tables import AblationTable
+from esc_cli.recipe.tables import AblationTable, Claim
 
 LEVEL = 0.05
 
@@ -18,16 +19,14 @@ _USUAL_DISCORDANCE = 0.15  # share of clips that just one of two similar models 
 
 @dataclass(frozen=True)
 class Hits:
-    """For each test clip, the share of seeds that got it right."""
-
-    right: NDArray[np.float64]
-    groups: NDArray[np.str_]
+    right: NDArray[np.float64]  # [seeds, clips], 1 or 0
+    groups: NDArray[np.str_]  # each clip's recording
 
 
 @dataclass(frozen=True)
 class Verdict:
     claim: str
-    verdict: str  # supported, contradicted, cannot tell, or not measured
+    verdict: str  # supported, contradicted or cannot tell; or, untested: not measured, not fair or same run
     difference: float | None = None
     interval: tuple[float, float] | None = None
     p: float | None = None  # after Holm's correction for the table's other claims
@@ -39,14 +38,22 @@ def detectable_difference(clips: int) -> float:
     return (normal.inv_cdf(1 - LEVEL / 2) + normal.inv_cdf(_POWER)) * sqrt(_USUAL_DISCORDANCE / clips)
 
 
-def judge(table: AblationTable, measured: dict[tuple[str, str], Hits]) -> list[Verdict]:
+def detection_limit(clips: int) -> str:
+    points = 100 * detectable_difference(clips)
+    return f"On {clips:,} test clips, a true difference under about {points:.1f} points may well go undetected."
+
+
+def judge(
+    table: AblationTable, measured: Mapping[tuple[str, str], Hits], withheld: Mapping[Claim, str]
+) -> list[Verdict]:
+    """`withheld` says why a claim is not to be tested."""
     tests = {}
     for index, claim in enumerate(table.claims):
         pairs = table.pairs(claim)
-        if all(cell in measured for pair in pairs for cell in pair):
+        if claim not in withheld and all(cell in measured for pair in pairs for cell in pair):
             differences = np.mean([measured[better].right - measured[worse].right for better, worse in pairs], 0)
             tests[index] = paired_test(differences, measured[pairs[0][0]].groups)
-    verdicts, p = [Verdict(claim.text, "not measured") for claim in table.claims], 0.0
+    verdicts, p = [Verdict(claim.text, withheld.get(claim, "not measured")) for claim in table.claims], 0.0
     for rank, index in enumerate(sorted(tests, key=lambda index: tests[index][2])):
         difference, interval, own_p = tests[index]
         p = min(1.0, max(p, own_p * (len(table.claims) - rank)))
@@ -56,12 +63,27 @@ def judge(table: AblationTable, measured: dict[tuple[str, str], Hits]) -> list[V
 
 
 def paired_test(differences: NDArray[np.float64], groups: NDArray[np.str_]) -> tuple[float, tuple[float, float], float]:
-    """Mean difference, its 95% interval and p, by a t-test in which each recording counts once."""
-    mean = float(differences.mean())
-    residuals = np.bincount(np.unique(groups, return_inverse=True)[1], differences - mean)
-    freedom = len(residuals) - 1
+    """Mean of [seeds, clips], its 95% interval and p, by a t-test in which each recording and each seed counts once."""
+    seeds, mean = len(differences), float(differences.mean())
+    names, members = np.unique(groups, return_inverse=True)
+    freedom: float = len(names) - 1
     if freedom < 1:
         return mean, (-1.0, 1.0), 1.0
-    error = max(1e-12, sqrt(float(residuals @ residuals) * len(residuals) / freedom) / len(differences))
+
+    def over_recordings(values: NDArray[np.float64]) -> float:
+        """The variance of their mean."""
+        residuals = np.bincount(members, values - values.mean())
+        return float(residuals @ residuals) * len(names) / (len(names) - 1) / len(values) ** 2
+
+    by_clip = differences.mean(0)
+    variance = by_recordings = over_recordings(by_clip)
+    if seeds > 1:
+        by_seeds = float(differences.mean(1).var(ddof=1)) / seeds
+        # Both hold the chance that a seed gets a clip right, which must count only once.
+        in_both = sum(over_recordings(own - by_clip) for own in differences) / (seeds * (seeds - 1))
+        if by_seeds > in_both:
+            variance += by_seeds - in_both
+            freedom = max(1, variance**2 / (by_recordings**2 / freedom + by_seeds**2 / (seeds - 1)))  # Satterthwaite
+    error = max(1e-12, sqrt(variance))
     margin = float(t.ppf(1 - LEVEL / 2, freedom)) * error
-    return mean, (mean - margin, mean + margin), float(2 * t.sf(abs(mean) / error, freedom))
+    return mean, (max(-1, mean - margin), min(1, mean + margin)), float(2 * t.sf(abs(mean) / error, freedom))

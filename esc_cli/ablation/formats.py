@@ -7,26 +7,17 @@ from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pylatexenc.latexencode import unicode_to_latex
+
+from esc_cli.ablation.claims import Verdict, detection_limit
 from esc_cli.files import write_bytes, write_text
 from esc_cli.progress import spoken_duration
 from esc_cli.spreadsheet import csv_line
 
 if TYPE_CHECKING:
-    from esc_cli.ablation.claims import Verdict
-    from esc_cli.ablation.sweep import CellResult, TableResult
+    from esc_cli.ablation.results import CellResult, TableResult
 
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "α": r"$\alpha$",
-    "β": r"$\beta$",
-    "γ": r"$\gamma$",
-    "×": r"$\times$",
-}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}"} | {
-    mark: f"\\{mark}" for mark in "&%$#_{}"
-}
+_LATEX_ROWS_A_PAGE = 36
 
 
 @dataclass(frozen=True)
@@ -40,36 +31,41 @@ class Sheet:
 
 def sheet_of(result: "TableResult") -> Sheet:
     """A line for each cell, which fits a terminal whatever the table's shape."""
-    headings = ["row", "column", ">measured, %", ">95% interval", ">paper (quoted)", ">params", ">mult-adds"]
+    headings = ["row", "column", ">measured, %", ">95% interval", ">seeds", ">paper (quoted)", ">params", ">mult-adds"]
     rows = [[cell.row, cell.column, *_figures(cell)] for cell in result.cells]
     is_needed = {
         "column": len({cell.column for cell in result.cells}) > 1,
+        ">seeds": result.seeds > 1,
         ">paper (quoted)": any(cell.paper is not None for cell in result.cells),
     }
     shown = [is_needed.get(heading, True) for heading in headings]
     headings, *rows = (list(compress(line, shown)) for line in (headings, *rows))
-    notes = [
-        result.budget,
-        f"Two cells must differ by about {100 * result.detectable_difference:.1f} points to tell them apart.",
-    ]
+    notes = [result.budget, detection_limit(result.clips), *result.caveats]
     notes += [f"{cell.row}, {cell.column} failed: {cell.error}" for cell in result.cells if cell.error]
-    return Sheet(
-        result.title, headings, rows, notes + [_sentence(verdict) for verdict in result.claims], asdict(result)
-    )
+    if any(verdict.interval for verdict in result.claims):
+        scope = (
+            "They allow for chance in training."
+            if result.seeds > 1
+            else "With one seed they are about these trained models, and another seed may differ: use --seeds 3."
+        )
+        notes.append(f"Verdicts are by paired t-tests; p has Holm's correction, and the intervals do not. {scope}")
+    notes += map(_sentence, result.claims)
+    return Sheet(result.title, headings, rows, notes, asdict(result))
 
 
 def _figures(cell: "CellResult") -> list[str]:
-    measured = [
-        f"in {spoken_duration(cell.estimated_seconds)}" if cell.estimated_seconds and not cell.error else cell.status,
-        "",
-    ]
-    if cell.accuracy is not None and cell.interval:
-        measured = [f"{100 * cell.accuracy:.2f}", f"{100 * cell.interval[0]:.1f} to {100 * cell.interval[1]:.1f}"]
+    waiting = f"in {spoken_duration(cell.estimated_seconds)}" if cell.estimated_seconds and not cell.error else None
+    measured = [waiting or cell.status, "", ""]
+    if cell.accuracy is not None and cell.interval and (seeds := cell.seed_accuracies):
+        measured = [
+            f"{100 * cell.accuracy:.2f}" + " (not fair)" * (not cell.fair),
+            *(f"{100 * min(span):.1f} to {100 * max(span):.1f}" for span in (cell.interval, seeds)),
+        ]
     paper = "-" if cell.paper is None else f"{100 * cell.paper:.2f}"
     return [*measured, paper, f"{cell.parameters / 1e6:.2f} M", f"{cell.multiply_adds / 1e6:.0f} M"]
 
 
-def _sentence(verdict: "Verdict") -> str:
+def _sentence(verdict: Verdict) -> str:
     if verdict.difference is None or verdict.interval is None:
         return f"{verdict.claim}: {verdict.verdict}."
     low, high = verdict.interval
@@ -79,7 +75,7 @@ def _sentence(verdict: "Verdict") -> str:
 
 def as_markdown(sheet: Sheet) -> str:
     def escaped(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&#])", r"\\\1", " ".join(text.split()))
+        return re.sub(r"([\\`*_\[\]<>|&#$~])", r"\\\1", " ".join(text.split()))
 
     rule = ["---:" if heading.startswith(">") else "---" for heading in sheet.headings]
     table = [
@@ -92,34 +88,36 @@ def as_markdown(sheet: Sheet) -> str:
 
 
 def as_latex(sheet: Sheet) -> str:
-    def escaped(text: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
-
+    """A float cannot break across pages, so a long table becomes several."""
     columns = "".join("r" if heading.startswith(">") else "l" for heading in sheet.headings)
     head, *body = (
-        " & ".join(map(escaped, row)) + r" \\" for row in [[h.lstrip(">") for h in sheet.headings], *sheet.rows]
+        " & ".join(map(_latex_text, row)) + r" \\" for row in [[h.lstrip(">") for h in sheet.headings], *sheet.rows]
     )
     title = sheet.title + "." * (not sheet.title.endswith(tuple(".?!")))
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{escaped(' '.join([title, *sheet.notes]))}}}"]
-    lines += [
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\hline",
-        head,
-        r"\hline",
-        *body,
-        r"\hline",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
+    lines = []
+    for start in range(0, len(body), _LATEX_ROWS_A_PAGE):
+        caption = _latex_text(" ".join([title, *(["Continued."] if start else sheet.notes)]))
+        lines += [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", rf"\begin{{tabular}}{{{columns}}}"]
+        lines += [r"\hline", head, r"\hline", *body[start : start + _LATEX_ROWS_A_PAGE], r"\hline"]
+        lines += [r"\end{tabular}", r"\end{table}"]
     return "\n".join(lines) + "\n"
+
+
+def _latex_text(text: str) -> str:
+    escaped = unicode_to_latex(" ".join(text.split()), unknown_char_warning=False)
+    # After a row's end, `[` and `*` would be options; two hyphens would join into a dash.
+    return re.sub(r"[][*]|-(?=-)", r"{\g<0>}", escaped).replace("|", r"\textbar{}").replace("{-}", "-{}")
 
 
 def as_csv(sheet: Sheet) -> str:
     rows = []
     for cell in sheet.record["cells"]:
-        rows.append({key: value for key, value in cell.items() if key not in ("interval", "runs")})
+        rows.append(
+            {key: value for key, value in cell.items() if key not in ("interval", "runs", "fair", "seed_accuracies")}
+        )
         if "interval" in cell:
             rows[-1] |= dict(zip(("interval_low", "interval_high"), cell["interval"] or (None, None), strict=True))
+            rows[-1] |= {"fair": cell["fair"], "seed_accuracies": " ".join(map(str, cell["seed_accuracies"] or ()))}
     return csv_line(*rows[0]) + "".join(csv_line(*(row[key] for key in rows[0])) for row in rows)
 
 
@@ -135,5 +133,5 @@ def save_table(result: "TableResult", stem: Path) -> None:
 
     for write, suffix in zip(FORMATS.values(), ("md", "tex", "csv", "json"), strict=True):
         write_text(Path(f"{stem}.{suffix}"), write(sheet_of(result)))
-    bars = [Bar(cell.row, cell.column, cell.accuracy, cell.interval, cell.paper) for cell in result.cells]
+    bars = [Bar(cell.row, cell.column, cell.accuracy, cell.interval, cell.paper, cell.fair) for cell in result.cells]
     write_bytes(Path(f"{stem}.png"), draw_bars(result.title, bars))

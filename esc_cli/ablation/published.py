@@ -57,7 +57,10 @@ def comparison_sheet(data: Path | None, meter: Meter) -> Sheet:
     if data is None and (DATA_FOLDER / "esc50").exists():
         data = DATA_FOLDER / "esc50"
     notes = [] if data else ["To list your runs too, prepare esc50 or give --data."]
-    cells += _measured(find_store(data), meter) if data else []
+    measured = list(_measured(find_store(data), meter)) if data else []
+    if data and not measured:
+        notes.append("No run of `esc train` on this data is finished. An ablation's cells stay in its own table.")
+    cells += measured
     rows = [
         [cell.row, f"{cell.paper or cell.accuracy:.2%}", f"{cell.parameters:,}" if cell.parameters else "-", cell.basis]
         for cell in cells
@@ -74,5 +77,6 @@ def _measured(store: Store, meter: Meter) -> Iterator[_Row]:
             scored = score_folds(run, store, meter)
             found = measure(scored)
             basis = f"measured on {store.name} up to {scored.info.bandwidth_hz:,} Hz, {len(found.folds)} fold(s)"
+            basis += f"; 95% interval {found.interval[0]:.1%} to {found.interval[1]:.1%}"
             basis += "; not fair, as its starting model heard these clips" * (not scored.is_fair)
             yield _Row(run.name, found.accuracy, None, scored.info.parameters, basis)

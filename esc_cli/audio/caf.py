@@ -13,6 +13,6 @@ def is_cut(path: Path) -> bool:
         while len(header := file.read(_CHUNK_HEADER.size)) == _CHUNK_HEADER.size:
             kind, size = _CHUNK_HEADER.unpack(header)
             if kind == b"data" or size < 0:
-                return file.tell() + size > path.stat().st_size
+                return file.tell() + int(size) > path.stat().st_size
             file.seek(file.tell() + size)
     return False

@@ -30,8 +30,8 @@ def _declared_bytes(path: Path) -> int | None:
     with path.open("rb") as file:
         header = file.read(28).ljust(28)
     if header.startswith(b"riff"):  # Wave64, whose size counts the whole file
-        size = int.from_bytes(header[16:24], "little", signed=True)
-        return size if size in _WAVE64_SIZES else None
+        whole = int.from_bytes(header[16:24], "little", signed=True)
+        return whole if whole in _WAVE64_SIZES else None
     magic, size, form, _, _, long_size = struct.unpack("<4sI4s4sIQ", header)
     size = {b"RIFF": size, b"RF64": long_size}.get(magic) if form == b"WAVE" else None
     return None if size is None or any(size in sizes for sizes in _PLACEHOLDERS) else int(size) + 8

@@ -85,10 +85,12 @@ def ablate(
             return
         result = sweep.result()
     _print(sheet_of(result), form)
-    if not dry_run:
-        save_table(result, sweep.out / loaded.name)
-        say(f"Every format, and a bar chart: {sweep.out / loaded.name}.*")
-        say_next(["evaluate", result.cells[-1].runs[0]])
+    if dry_run:
+        return
+    save_table(result, sweep.out / loaded.name)
+    say(f"Every format, and a bar chart: {sweep.out / loaded.name}.*")
+    if done := [cell for cell in result.cells if cell.status == "done"]:
+        say_next(["evaluate", done[-1].runs[0]])
     if any(cell.error for cell in result.cells):
         raise SystemExit(1)
 

@@ -19,3 +19,8 @@ def already_heard(segments: list[Segment], marks: list[str]) -> set[int]:
     similar = matches([segment.signature for segment in segments], [mark for mark in marks if mark not in exact])
     same = {index for index, s in enumerate(segments) if s.group in exact or _DIGEST + s.digest in exact}
     return same | {index for index, _ in similar}
+
+
+def is_fair(heard: int, tested: int) -> bool:
+    """A few shared recordings, as ESC-50's official folds have, can barely move the figure."""
+    return heard < 0.02 * tested

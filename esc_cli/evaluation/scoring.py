@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from esc_cli.data.store import Segment, Store
 from esc_cli.errors import UsageError
-from esc_cli.evaluation.overlap import already_heard
+from esc_cli.evaluation.overlap import already_heard, is_fair
 from esc_cli.inference.model_file import Heard, ModelInfo, fold_models, plain_name
 from esc_cli.inference.scorer import Scorer
 from esc_cli.parallel import ordered_map
@@ -32,8 +32,7 @@ class Scored:
 
     @property
     def is_fair(self) -> bool:
-        """A few shared recordings, as ESC-50's official folds have, can barely move the figure."""
-        return self.already_heard < 0.02 * len(self.segments)
+        return is_fair(self.already_heard, len(self.segments))
 
     @cached_property
     def votes(self) -> Scores:

@@ -13,6 +13,7 @@ class Bar:
     accuracy: float | None
     interval: tuple[float, float] | None
     quoted: float | None
+    is_fair: bool
 
 
 def draw_bars(title: str, bars: list[Bar]) -> bytes:
@@ -29,6 +30,8 @@ def draw_bars(title: str, bars: list[Bar]) -> bytes:
                 legend[caption(bar.series)] = axes.bar(
                     place, 100 * bar.accuracy, width, yerr=reach, color=colour, capsize=2
                 )
+                if not bar.is_fair:
+                    axes.text(place, 3, "not fair", rotation=90, ha="center", backgroundcolor="white")
             if bar.quoted is not None:
                 quoted.append((place, 100 * bar.quoted))
         if quoted:

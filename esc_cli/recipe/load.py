@@ -19,6 +19,8 @@ Values = dict[str, Any]
 MAX_BYTES = 2**18
 MAX_DEPTH = 16
 
+_TEXT_KEYS = ("name", "description", "title", "text", "row", "column")  # kept as typed: `off` and `0.10` are names
+
 
 def shipped_recipes(subfolder: str = "") -> dict[str, Path]:
     folder = Path(str(files("esc_cli.shipped_recipes")), subfolder)
@@ -133,7 +135,10 @@ class _Loader(yaml.SafeLoader):
             if key in seen:
                 raise yaml.MarkedYAMLError(problem=f"'{key}' is given twice", problem_mark=key_node.start_mark)
             seen.add(key)
-            values = merge(values, _nested(key, self.construct_object(value_node, deep=True)))
+            value = self.construct_object(value_node, deep=True)
+            if key in _TEXT_KEYS and isinstance(value_node, yaml.ScalarNode) and value is not None:
+                value = value_node.value
+            values = merge(values, _nested(key, value))
         return values
 
 

@@ -18,6 +18,8 @@ def describe_problems(error: ValidationError, kind: type[BaseModel], subject: st
     found: dict[str, str] = {}
     for detail in error.errors():
         path = [str(part) for part in detail["loc"]]
+        if detail["type"] == "too_short" and detail["input"]:
+            continue  # a list whose items were all refused, each with a cause of its own
         if detail["type"] == "extra_forbidden":
             problems[".".join(path)] = [f"no such key.{_similar_key(path, keys)}"]
             continue
@@ -43,6 +45,8 @@ def _similar_key(path: list[str], keys: list[str]) -> str:
     section = ".".join(path[:-1])
     by_leaf = {key.rpartition(".")[2]: key for key in sorted(keys, key=lambda k: k.rpartition(".")[0] == section)}
     close = get_close_matches(path[-1], list(by_leaf), n=1)
+    if close and by_leaf[close[0]] == path[-1]:
+        return " It belongs at the top level."
     return f" Did you mean '{by_leaf[close[0]]}'?" if close else ""
 
 

@@ -2,24 +2,48 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from esc_cli.recipe.schema import Number, Rate, Recipe, Section, TrainRecipe, Whole
 
 Name = Annotated[str, Field(min_length=1)]
 
 
-class Line(Section):
+def _figures(value: object) -> list[object]:
+    listed = value if isinstance(value, list | tuple) else [value]
+    return [figure.removesuffix("%") if isinstance(figure, str) else figure for figure in listed]
+
+
+class _Part(Section):
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_keys_change_nothing(cls, values: object) -> object:
+        return (
+            {key: value for key, value in values.items() if value is not None} if isinstance(values, dict) else values
+        )
+
+
+class Line(_Part):
     """A row or a column of an ablation table."""
 
     name: Name
     set: dict[str, JsonValue] = Field(default_factory=dict)  # recipe values
     sample_rate: Rate | None = None  # sets audio.sample_rate, and scales every length in samples to match
-    paper: tuple[Number | None, ...] = ()  # a row's published accuracies in percent, by column
+    blocks: Annotated[Whole, Field(ge=1, le=8)] | None = None  # repeats the last of model.widths until it has so many
+    # A row's published accuracies in percent, by column.
+    paper: Annotated[tuple[Number | None, ...], BeforeValidator(_figures)] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _recipe_values_are_under_set(cls, values: object) -> object:
+        strays = values.keys() & TrainRecipe.model_fields.keys() - {"name"} if isinstance(values, dict) else None
+        if strays:
+            raise ValueError(f"'{min(strays)}' is a recipe value, and belongs under `set`")
+        return values
 
 
 class Place(Section):
-    """Cells of a table. What is left out stands for each row or column in turn."""
+    """Cells of a table. What is left out stands for every row or column, and their mean is tested."""
 
     row: Name | None = None
     column: Name | None = None
@@ -31,7 +55,7 @@ class Claim(Section):
     worse: Place
 
 
-class AblationTable(Section):
+class AblationTable(_Part):
     title: Name
     recipe: Name = "ptfmsan-short"  # the budget, unless --recipe gives another
     rows: Annotated[tuple[Line, ...], Field(min_length=1, max_length=100)]
@@ -51,8 +75,10 @@ class AblationTable(Section):
                 raise ValueError(f"row '{row.name}' should have a paper figure for each of {len(columns)} columns")
         for claim in self.claims:
             for place in (claim.better, claim.worse):
-                if place.row not in (None, *rows) or place.column not in (None, *columns):
-                    raise ValueError(f"the claim '{claim.text}' names a row or column that the table lacks")
+                for kind, name, names in (("row", place.row, rows), ("column", place.column, columns)):
+                    if name not in (None, *names):
+                        known = ", ".join(f"'{known}'" for known in names)
+                        raise ValueError(f"the claim '{claim.text}' names the {kind} '{name}', but there are {known}")
             if not self.pairs(claim):
                 raise ValueError(f"the claim '{claim.text}' compares a cell with itself")
         return self

@@ -91,6 +91,12 @@ class Plan:
             self._starting_models[path] = TrainedModel.read(path)
         return self._starting_models[path]
 
+    @property
+    def start_digest(self) -> str | None:
+        """Names the starting model by its contents, so that a run may move but never mixes two of them."""
+        start = self.starting_model(self.store.folds[0])
+        return start.digest if start else None
+
     @cached_property
     def _starting_models(self) -> dict[Path, TrainedModel]:
         return {}

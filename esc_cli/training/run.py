@@ -41,7 +41,7 @@ def train(
     machine = (
         str(hardware) + f", {team.size} ranks" * (team.size > 1) + f", {resources.jobs} jobs" * (resources.jobs > 1)
     )
-    team.by_leader(lambda: claim_run(run, plan.recipe, plan.store, hardware=machine, start=_start_digest(plan)))
+    team.by_leader(lambda: claim_run(run, plan.recipe, plan.store, hardware=machine, start=plan.start_digest))
     pending = team.by_leader(lambda: [fold for fold in plan.folds() if not is_finished(plan, run, fold)])
     if not pending:
         meter.say(f"{run} is already trained.")
@@ -118,9 +118,3 @@ class _Forecast:
                 self.meter.say(
                     "For minutes a fold, use `--recipe quick` or `ptfmsan-short`; `--fold 1` trains one fold."
                 )
-
-
-def _start_digest(plan: Plan) -> str | None:
-    """Names the starting model by its contents, so that a run may move but never mixes two of them."""
-    start = plan.starting_model(plan.store.folds[0])
-    return start.digest if start else None

@@ -18,7 +18,8 @@ rows:
     set: {model: {dynamic_blocks: [1, 2, 3, 4]}}
     paper: [90.00]
   - name: PTFMSAN-5
-    set: {model: {dynamic_blocks: [1, 2, 3, 4, 5], widths: [32, 64, 80, 128, 128]}}
+    blocks: 5
+    set: {model: {dynamic_blocks: [1, 2, 3, 4, 5]}}
     paper: [89.25]
 claims:
   - text: Four PTFMSA layers beat CNN8

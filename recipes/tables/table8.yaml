@@ -42,7 +42,8 @@ rows:
     set: {model: {dynamic_blocks: [1, 2, 3, 4]}}
     paper: [84.50, 90.00, 84.75]
   - name: PTFMSAN-5
-    set: {model: {dynamic_blocks: [1, 2, 3, 4, 5], widths: [32, 64, 80, 128, 128]}}
+    blocks: 5
+    set: {model: {dynamic_blocks: [1, 2, 3, 4, 5]}}
     paper: [85.50, 89.25, 84.50]
   - name: PTFMSAN-fixed
     set: {model.dynamic: {learn_alpha: false}}
