@@ -1,5 +1,6 @@
-"""Writing that never leaves half a file under its final name."""
+"""Writing that never leaves half a file under its final name, and knowing a file by its contents."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -63,6 +64,11 @@ def _remove(path: Path) -> None:
 def write_bytes(target: Path, data: bytes | memoryview) -> None:
     with atomic(target) as draft:
         draft.write_bytes(data)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def safe_name(text: str) -> str:

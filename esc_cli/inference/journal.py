@@ -1,6 +1,5 @@
 """What a batch has finished, kept beside its output so that the same command can carry on after a kill."""
 
-import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from esc_cli.errors import UsageError
-from esc_cli.files import atomic, exclusive
+from esc_cli.files import atomic, exclusive, file_digest
 from esc_cli.inference.formats import Outcome
 
 JOURNAL_SUFFIX = ".journal"
@@ -35,7 +34,7 @@ class Journal:
             if "outcome" in entry:
                 self._places[entry["outcome"]["file"]] = (entry["stamp"], place)
             place += len(line)
-        if out.exists() and out.stat().st_size and _digest(out) not in self._outputs:
+        if out.exists() and out.stat().st_size and file_digest(out) not in self._outputs:
             raise UsageError(f"{out} exists, and is not as esc predict left it. Choose another --out, or delete it.")
         changed = ", ".join(key for key in settings if settings[key] != stored.get(key))
         if changed and out.exists():
@@ -84,7 +83,7 @@ class Journal:
         """A draft that becomes the output, and is remembered as esc's own."""
         with atomic(self._out) as draft:
             yield draft
-            self._append({"output": [_digest(draft)]})
+            self._append({"output": [file_digest(draft)]})
 
     def _append(self, entry: dict[str, object]) -> None:
         self._file.seek(0, os.SEEK_END)
@@ -112,8 +111,3 @@ def stamp(file: str) -> list[int] | None:
     except OSError:
         return None
     return None if file == "-" else [status.st_size, status.st_mtime_ns]
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

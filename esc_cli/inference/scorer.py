@@ -1,6 +1,5 @@
 """The one window scorer, behind both `evaluate` and `predict`."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import onnxruntime
 from esc_cli.audio.samples import Samples, sounding_span
 from esc_cli.audio.windows import clip_starts, slide, window_at
 from esc_cli.errors import UsageError
+from esc_cli.files import file_digest
 from esc_cli.inference.model_file import ModelInfo
 from esc_cli.parallel import ordered_map
 from esc_cli.tasks import Scores
@@ -49,7 +49,7 @@ class Scorer:
         self.info = ModelInfo.from_metadata(self.metadata, path)
 
     def digest(self) -> str:
-        return hashlib.sha256(self.path.read_bytes()).hexdigest()[:16]
+        return file_digest(self.path)[:16]
 
     def run(self, windows: Samples, output: str = PROBABILITIES) -> Scores:
         """[windows, samples] to a row for each. One at a time stays in cache, and suits folded kernels."""

@@ -14,7 +14,7 @@ from esc_cli.audio.spectrum import overview
 from esc_cli.audio.write import write_wav
 from esc_cli.data.store import find_store
 from esc_cli.errors import AudioError, EscError, UsageError
-from esc_cli.files import atomic, safe_name
+from esc_cli.files import atomic, file_digest, safe_name
 from esc_cli.inference.model_file import class_index
 from esc_cli.plots.mixing import Panel, draw_batch, draw_mixtures
 from esc_cli.progress import Meter
@@ -69,11 +69,8 @@ def mix(recipe: MixRecipe, out: Path, meter: Meter) -> list[Written]:
 
 
 def _fingerprint(files: tuple[Path, ...]) -> str:
-    digest = hashlib.sha256()
-    for file in filter(Path.is_file, files):  # decoding says what is wrong with any other
-        with file.open("rb") as opened:
-            digest.update(hashlib.file_digest(opened, "sha256").digest())
-    return digest.hexdigest()[:16]
+    digests = (file_digest(file) for file in files if file.is_file())  # decoding says what is wrong with any other
+    return hashlib.sha256(bytes.fromhex("".join(digests))).hexdigest()[:16]
 
 
 def _pair(recipe: MixRecipe, folder: Path) -> Iterator[Written]:
