@@ -38,11 +38,6 @@ def detectable_difference(clips: int) -> float:
     return (normal.inv_cdf(1 - LEVEL / 2) + normal.inv_cdf(_POWER)) * sqrt(_USUAL_DISCORDANCE / clips)
 
 
-def detection_limit(clips: int) -> str:
-    points = 100 * detectable_difference(clips)
-    return f"On {clips:,} test clips, a true difference under about {points:.1f} points may well go undetected."
-
-
 def judge(
     table: AblationTable, measured: Mapping[tuple[str, str], Hits], withheld: Mapping[Claim, str]
 ) -> list[Verdict]:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from pylatexenc.latexencode import unicode_to_latex
 
-from esc_cli.ablation.claims import Verdict, detection_limit
 from esc_cli.files import write_bytes, write_text
 from esc_cli.progress import spoken_duration
 from esc_cli.spreadsheet import csv_line
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Tables 1 and 3 need neither SciPy nor torch
+    from esc_cli.ablation.claims import Verdict
     from esc_cli.ablation.results import CellResult, TableResult
 
 _LATEX_ROWS_A_PAGE = 36
@@ -40,7 +40,7 @@ def sheet_of(result: "TableResult") -> Sheet:
     }
     shown = [is_needed.get(heading, True) for heading in headings]
     headings, *rows = (list(compress(line, shown)) for line in (headings, *rows))
-    notes = [result.budget, detection_limit(result.clips), *result.caveats]
+    notes = [result.budget, detection_limit(result.clips, result.detectable_difference), *result.caveats]
     notes += [f"{cell.row}, {cell.column} failed: {cell.error}" for cell in result.cells if cell.error]
     if any(verdict.interval for verdict in result.claims):
         scope = (
@@ -51,6 +51,11 @@ def sheet_of(result: "TableResult") -> Sheet:
         notes.append(f"Verdicts are by paired t-tests; p has Holm's correction, and the intervals do not. {scope}")
     notes += map(_sentence, result.claims)
     return Sheet(result.title, headings, rows, notes, asdict(result))
+
+
+def detection_limit(clips: int, difference: float) -> str:
+    points = 100 * difference
+    return f"On {clips:,} test clips, a true difference under about {points:.1f} points may well go undetected."
 
 
 def _figures(cell: "CellResult") -> list[str]:
@@ -65,7 +70,7 @@ def _figures(cell: "CellResult") -> list[str]:
     return [*measured, paper, f"{cell.parameters / 1e6:.2f} M", f"{cell.multiply_adds / 1e6:.0f} M"]
 
 
-def _sentence(verdict: Verdict) -> str:
+def _sentence(verdict: "Verdict") -> str:
     if verdict.difference is None or verdict.interval is None:
         return f"{verdict.claim}: {verdict.verdict}."
     low, high = verdict.interval
@@ -106,7 +111,8 @@ def as_latex(sheet: Sheet) -> str:
 def _latex_text(text: str) -> str:
     escaped = unicode_to_latex(" ".join(text.split()), unknown_char_warning=False)
     # After a row's end, `[` and `*` would be options; two hyphens would join into a dash.
-    return re.sub(r"[][*]|-(?=-)", r"{\g<0>}", escaped).replace("|", r"\textbar{}").replace("{-}", "-{}")
+    escaped = re.sub(r"[][*]", r"{\g<0>}", escaped)
+    return re.sub(r"-(?=-)", "-{}", escaped).replace("|", r"\textbar{}")
 
 
 def as_csv(sheet: Sheet) -> str:

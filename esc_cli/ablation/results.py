@@ -51,7 +51,7 @@ def tabulate(table: CellRuns, seconds_left: Mapping[Path, float], meter: Meter) 
             status="failed" if error else "pending",
             runs=list(map(str, runs)),
             error=error,
-            fair=table.is_fair(runs[0]),
+            fair=runs[0] not in table.unfair,
         )
         if any(map(table.missing_folds, runs)):
             result = replace(result, estimated_seconds=sum(seconds_left.get(run, 0) for run in runs) or None)
@@ -95,7 +95,7 @@ def caveats(table: CellRuns) -> Iterator[str]:
                 else "what differs has no effect here"
             )
             yield f"'{table.title(cell)}' is the same run as '{table.title(first)}': {reason}."
-    if unfair := [f"'{table.title(cell)}'" for cell, runs in table.cells if not table.is_fair(runs[0])]:
+    if unfair := [f"'{table.title(cell)}'" for cell, runs in table.cells if runs[0] in table.unfair]:
         yield f"Not fair, as the starting model was trained on the test clips or their recordings: {', '.join(unfair)}."
 
 

@@ -43,9 +43,11 @@ class CellRuns:
             raise UsageError("An ablation needs a fold to test on: --fold N or --fold all, on data with two or more.")
         self.clips = [clip for fold in self.folds for clip in store.segments if clip.fold == fold and clip.labels]
         self.sizes = {run: size_of(plan) for run, plan in self.plans.items()}
+        self.unfair = {run for run, plan in self.plans.items() if not self._is_fair(plan)}
 
     def missing_folds(self, run: Path) -> list[int]:
-        return [fold for fold in self.folds if fold not in fold_models(run)]
+        trained = fold_models(run)
+        return [fold for fold in self.folds if fold not in trained]
 
     def pending(self) -> list[Path]:
         return [run for run in self.plans if self.missing_folds(run)]
@@ -56,11 +58,11 @@ class CellRuns:
     def first_cell_of(self, run: Path) -> Cell:
         return next(cell for cell, runs in self.cells if run in runs)
 
-    def is_fair(self, run: Path) -> bool:
+    def _is_fair(self, plan: Plan) -> bool:
         """Known before training: only a starting model can have heard the test clips."""
         heard = 0
         for fold in self.folds:
-            if start := self.plans[run].starting_model(fold):
+            if start := plan.starting_model(fold):
                 heard += len(already_heard([clip for clip in self.clips if clip.fold == fold], start.heard.marks))
         return is_fair(heard, len(self.clips))
 

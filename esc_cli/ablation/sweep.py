@@ -6,8 +6,9 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from esc_cli.ablation.claims import detection_limit
+from esc_cli.ablation.claims import detectable_difference
 from esc_cli.ablation.cost import seconds_per_example
+from esc_cli.ablation.formats import detection_limit
 from esc_cli.ablation.results import TableResult, caveats, tabulate
 from esc_cli.ablation.runs import CellRuns
 from esc_cli.data.store import Store, find_store
@@ -55,7 +56,8 @@ class Sweep:
             self._seconds_left[run] = speed * examples * plan.recipe.train.epochs
         total = spoken_duration(sum(self._seconds_left.values())) if speeds else "unknown"
         self.meter.say(f"{len(pending)} of {len(runs.plans)} runs to train. Estimated time: {total} ({hardware}).")
-        for line in (detection_limit(len(runs.clips)), *caveats(runs)):
+        self.meter.say(detection_limit(len(runs.clips), detectable_difference(len(runs.clips))))
+        for line in caveats(runs):
             self.meter.say(line)
 
     def train(self, team: Team = ALONE) -> None:
