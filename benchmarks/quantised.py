@@ -12,9 +12,9 @@ from benchmarks.common import record
 from esc_cli.evaluation.metrics import measure
 from esc_cli.evaluation.run_folder import read_run, training_data
 from esc_cli.evaluation.scoring import score_new_data
+from esc_cli.export.deploy import quantise
 from esc_cli.inference.model_file import fold_models
 from esc_cli.progress import Meter
-from esc_cli.training.deploy import quantise
 
 
 def main(run: Path) -> None:

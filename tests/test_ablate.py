@@ -11,15 +11,15 @@ import torch
 from scipy.stats import ttest_rel
 
 import esc_cli
-from esc_cli.ablation.cells import cells_of, load_table, run_name
-from esc_cli.ablation.claims import Hits, judge, paired_test
-from esc_cli.ablation.formats import Sheet, as_latex, as_markdown
 from esc_cli.data.store import Store
+from esc_cli.experiments.cells import cells_of, load_table, run_name
+from esc_cli.experiments.claims import Hits, judge, paired_test
+from esc_cli.experiments.formats import Sheet, as_latex, as_markdown
+from esc_cli.export.to_onnx import WholeModel, export_model
 from esc_cli.inference.model_file import Heard, ModelInfo
 from esc_cli.progress import Meter
 from esc_cli.recipe.load import load_recipe
 from esc_cli.recipe.schema import TrainRecipe
-from esc_cli.training.export import WholeModel, export_model
 from esc_cli.training.features import load_features
 from esc_cli.training.hardware import Resources, choose_hardware
 from esc_cli.training.loop import Trainer

@@ -5,11 +5,11 @@ import openpyxl
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies
 
-from esc_cli.annotations.formats import read_annotations
 from esc_cli.data.label_table import read_label_table
 from esc_cli.data.listing import FileIndex, Findings
 from esc_cli.data.store import Store
 from esc_cli.errors import UsageError
+from esc_cli.labels.formats import read_annotations
 from tests import sounds
 from tests.conftest import esc
 

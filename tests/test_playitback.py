@@ -7,6 +7,7 @@ import soundfile
 import torch
 
 from esc_cli.audio.tempo import slowed
+from esc_cli.export.to_torch import load_whole_model
 from esc_cli.inference.explain import segments_of
 from esc_cli.inference.scorer import PLAYBACK_OUTPUTS, Scorer
 from esc_cli.models.build import build_body, count_parameters
@@ -16,7 +17,6 @@ from esc_cli.models.playitback.replay import kept_frames, listen, replay
 from esc_cli.recipe.load import load_recipe
 from esc_cli.recipe.schema import Frontend, TrainRecipe
 from esc_cli.tasks import SingleLabel
-from esc_cli.training.transfer import load_whole_model
 from tests import sounds
 from tests.conftest import esc, predictions
 

@@ -14,7 +14,7 @@ import pytest
 import soundfile
 
 import esc_cli
-from esc_cli.annotations.formats import read_annotations
+from esc_cli.labels.formats import read_annotations
 from tests import sounds
 from tests.conftest import ESC, esc, esc_process, predictions
 

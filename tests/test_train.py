@@ -12,8 +12,8 @@ import torch
 import yaml
 
 from esc_cli import Classifier
+from esc_cli.export.to_torch import TrainedModel, load_whole_model
 from esc_cli.files import exclusive
-from esc_cli.training.transfer import TrainedModel, load_whole_model
 from tests import sounds
 from tests.conftest import ESC, TINY, esc, predictions
 

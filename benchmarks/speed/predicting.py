@@ -10,8 +10,8 @@ from benchmarks.peer_accuracy import run_peer
 from benchmarks.speed.inputs import Inputs
 from esc_cli.audio.find import sound_files
 from esc_cli.data.store import Store
+from esc_cli.export.deploy import quantise
 from esc_cli.inference.model_file import BUNDLED
-from esc_cli.training.deploy import quantise
 
 
 def row(job: str, run: Measured, ratio: float, of: str) -> dict:

@@ -9,7 +9,7 @@ from esc_cli.commands.resources import resource_options
 from esc_cli.parallel import current_rank
 
 if TYPE_CHECKING:
-    from esc_cli.ablation.formats import Sheet
+    from esc_cli.experiments.formats import Sheet
 
 
 @click.command(short_help="Reproduce one of the papers' tables, or run a table of your own.")
@@ -57,7 +57,7 @@ def ablate(
       esc ablate --table my_table.yaml --recipe quick --seeds 3 --format latex
     """
     if table in ("1", "3"):
-        from esc_cli.ablation.published import classes_sheet, comparison_sheet
+        from esc_cli.experiments.published import classes_sheet, comparison_sheet
 
         if current_rank().index:
             return
@@ -66,12 +66,12 @@ def ablate(
         _print(sheet, form)
         return
 
-    from esc_cli.ablation.cells import load_ablation
+    from esc_cli.experiments.cells import load_ablation
 
     loaded, store = load_ablation(table, recipe, data, fold, seeds, settings)
 
-    from esc_cli.ablation.formats import save_table, sheet_of
-    from esc_cli.ablation.sweep import Sweep
+    from esc_cli.experiments.formats import save_table, sheet_of
+    from esc_cli.experiments.sweep import Sweep
     from esc_cli.training.hardware import Resources
     from esc_cli.training.team import join_team
 
@@ -96,7 +96,7 @@ def ablate(
 
 
 def _print(sheet: "Sheet", form: str) -> None:
-    from esc_cli.ablation.formats import FORMATS
+    from esc_cli.experiments.formats import FORMATS
 
     if form != "table":
         click.echo(FORMATS[form](sheet), nl=False)

@@ -22,7 +22,7 @@ def export(run: str, out: Path, int8: bool, data: Path | None) -> None:
     scorer = Classifier(run).scorer
     say(f"Model: {scorer.info.name} ({scorer.path})")
 
-    from esc_cli.training.deploy import export_float, export_int8
+    from esc_cli.export.deploy import export_float, export_int8
 
     if not int8:
         difference = export_float(run, out)

@@ -42,7 +42,7 @@ def mix(
     options |= {"files": files or None, "classes": classes[0].split(",") if len(classes) == 1 else classes or None}
     loaded = load_recipe(MixRecipe, recipe, options | {"batch": batch and load_recipe(TrainRecipe, batch)})
 
-    from esc_cli.training.preview import mix
+    from esc_cli.experiments.mix import mix
 
     with TerminalMeter() as meter:
         written = mix(loaded, out, meter)

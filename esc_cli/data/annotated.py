@@ -7,9 +7,9 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from esc_cli.annotations.formats import Annotation, read_annotations
 from esc_cli.audio.find import visible_files
 from esc_cli.data.listing import Clip, FileIndex, Findings, piece_edges
+from esc_cli.labels.formats import Annotation, read_annotations
 
 _TABLE_SUFFIX = re.compile(r"([._ -](birdnet|table[._ ]?\d*|selections?|labels?|annotations?))*\.txt$", re.IGNORECASE)
 _ANNOTATION_FOLDER = re.compile("annot|label|selection|table|raven|audacity|txt", re.IGNORECASE)

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, replace
 
-from esc_cli.annotations.table import read_table
 from esc_cli.data.label_table import clips_of_rows
 from esc_cli.data.listing import Clip, FileIndex, Findings, Listing
+from esc_cli.labels.table import read_table
 
 SAMPLE_RATE = 20_000
 FREESOUND = "freesound:"  # groups that mean the same recording in any data set

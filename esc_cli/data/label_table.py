@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from esc_cli.annotations.table import Row, has_columns, read_table
 from esc_cli.data.listing import Clip, FileIndex, Findings
+from esc_cli.labels.table import Row, has_columns, read_table
 
 _FILE = ["file", "filename", "path", "filepath", "fname", "slice_file_name", "audio", "audio file", "recording", "clip"]
 _LABEL = ["label", "labels", "class", "classes", "class name", "category", "species", "annotation", "tag", "tags"]

@@ -6,10 +6,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
-from esc_cli.annotations.table import tidy
 from esc_cli.audio.find import SOUND_SUFFIXES, sound_files
 from esc_cli.audio.windows import CLIP_SECONDS
 from esc_cli.errors import UsageError
+from esc_cli.labels.table import tidy
 
 _PIECE_SECONDS = 10
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unicodedata import normalize
 
-from esc_cli.annotations.formats import holds_annotations
 from esc_cli.audio.find import is_sound, sound_files, visible_files
 from esc_cli.data.annotated import annotation_files, read_annotated
 from esc_cli.data.benchmarks import BENCHMARKS, read_benchmark
@@ -17,6 +16,7 @@ from esc_cli.data.label_table import read_label_table
 from esc_cli.data.listing import Clip, FileIndex, Findings, Listing
 from esc_cli.data.video_sets import read_video_set
 from esc_cli.errors import UsageError
+from esc_cli.labels.formats import holds_annotations
 from esc_cli.progress import Meter
 from esc_cli.recipe.problems import suggestion
 from esc_cli.recipe.schema import PrepareRecipe

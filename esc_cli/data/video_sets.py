@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from esc_cli.annotations.table import Row, first_lines, has_columns, read_table
 from esc_cli.audio.decode import Recording
 from esc_cli.data.label_table import clips_of_rows, is_label_header
 from esc_cli.data.listing import FileIndex, Findings, Listing
 from esc_cli.errors import AudioError, UsageError
+from esc_cli.labels.table import Row, first_lines, has_columns, read_table
 from esc_cli.parallel import ordered_map
 from esc_cli.tasks import HEAD_MARK, MultiLabel, SeveralHeads, SingleLabel, Task
 

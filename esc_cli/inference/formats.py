@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from esc_cli.annotations.formats import RAVEN_HEADINGS, audacity_line, raven_line
 from esc_cli.inference.classifier import Prediction, Ranked
 from esc_cli.inference.clock import clock_time, start_time
 from esc_cli.inference.events import Event
+from esc_cli.labels.formats import RAVEN_HEADINGS, audacity_line, raven_line
 from esc_cli.spreadsheet import as_text, csv_line
 
 

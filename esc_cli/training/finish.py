@@ -6,14 +6,14 @@ from pathlib import Path
 from esc_cli.evaluation.calibration import calibrate, default_threshold
 from esc_cli.evaluation.overlap import marks_of
 from esc_cli.evaluation.scoring import score_folds
+from esc_cli.export.to_onnx import WholeModel, export_model
+from esc_cli.export.to_torch import describe_network
 from esc_cli.inference.model_file import MODEL_FILE, Heard, ModelInfo, fold_folder, fold_models
 from esc_cli.inference.scorer import Scorer
 from esc_cli.models.build import count_parameters
 from esc_cli.progress import Meter
-from esc_cli.training.export import WholeModel, export_model
 from esc_cli.training.loop import Trainer
 from esc_cli.training.plan import Plan
-from esc_cli.training.transfer import describe_network
 
 _SHORTEST_SECONDS = 0.1
 

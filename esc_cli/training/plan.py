@@ -9,6 +9,7 @@ import torch
 
 from esc_cli.data.store import Segment, Store
 from esc_cli.errors import UsageError
+from esc_cli.export.to_torch import TrainedModel
 from esc_cli.inference.model_file import BUNDLED_NAME, fold_models, locate_model
 from esc_cli.models.body import Body
 from esc_cli.models.build import build_body, count_parameters
@@ -16,7 +17,6 @@ from esc_cli.models.cnn import MEL_STRIDE
 from esc_cli.models.frontends import Frontend, build_frontend
 from esc_cli.recipe.schema import MEL_AUGMENTATIONS, NETWORK_SECTIONS, Augment, TrainRecipe
 from esc_cli.tasks import TASKS, SingleLabel, Task
-from esc_cli.training.transfer import TrainedModel
 
 USUAL_RATE = 16_000
 MAX_PARAMETERS = 500_000_000  # a model file holds 2 GiB at most

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from esc_cli.annotations.table import Row, read_table, read_text, tidy
+from esc_cli.labels.table import Row, read_table, read_text, tidy
 
 RAVEN_HEADINGS = (
     "Selection",

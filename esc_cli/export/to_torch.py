@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from esc_cli.errors import UsageError
+from esc_cli.export.to_onnx import WholeModel
 from esc_cli.inference.model_file import RECIPE_KEY, Heard, ModelInfo
 from esc_cli.inference.scorer import Scorer
 from esc_cli.models.body import Body
@@ -18,7 +19,6 @@ from esc_cli.models.build import build_body
 from esc_cli.models.familiarity import Familiarity
 from esc_cli.models.frontends import build_frontend
 from esc_cli.recipe.schema import NETWORK_SECTIONS, TrainRecipe
-from esc_cli.training.export import WholeModel
 
 
 def describe_network(recipe: TrainRecipe, mel_top_hz: int) -> dict[str, object]:

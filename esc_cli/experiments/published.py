@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from esc_cli.ablation.formats import Sheet
 from esc_cli.data.store import DATA_FOLDER, Store, find_store
 from esc_cli.evaluation.metrics import measure
 from esc_cli.evaluation.run_folder import RUNS_FOLDER, is_run_on, list_runs
 from esc_cli.evaluation.scoring import score_folds
+from esc_cli.experiments.formats import Sheet
 from esc_cli.inference.model_file import fold_models
 from esc_cli.progress import Meter
 

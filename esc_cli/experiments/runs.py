@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from esc_cli.ablation.cells import Cell, cells_of, run_name
-from esc_cli.ablation.claims import Hits
-from esc_cli.ablation.cost import size_of
 from esc_cli.data.store import Store
 from esc_cli.errors import UsageError
 from esc_cli.evaluation.overlap import already_heard, is_fair
 from esc_cli.evaluation.run_folder import read_run
 from esc_cli.evaluation.scoring import score_folds
+from esc_cli.experiments.cells import Cell, cells_of, run_name
+from esc_cli.experiments.claims import Hits
+from esc_cli.experiments.cost import size_of
 from esc_cli.files import write_text
 from esc_cli.inference.model_file import fold_folder, fold_models
 from esc_cli.progress import Meter

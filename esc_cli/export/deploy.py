@@ -15,13 +15,13 @@ from esc_cli.errors import UsageError
 from esc_cli.evaluation.metrics import measure
 from esc_cli.evaluation.run_folder import is_run_on, training_data
 from esc_cli.evaluation.scoring import held_out_segments, score_new_data
+from esc_cli.export.to_onnx import check_against_torch
+from esc_cli.export.to_torch import load_whole_model
 from esc_cli.files import atomic
 from esc_cli.inference.model_file import INFO_KEY, RECIPE_KEY, fold_models, locate_model
 from esc_cli.inference.scorer import INPUT, Scorer
 from esc_cli.progress import Meter
 from esc_cli.recipe.save import RECIPE_FILE
-from esc_cli.training.export import check_against_torch
-from esc_cli.training.transfer import load_whole_model
 
 _CALIBRATION_CLIPS = 100
 _TIMED_WINDOWS = 40

@@ -14,8 +14,8 @@ from esc_cli.progress import spoken_duration
 from esc_cli.spreadsheet import csv_line
 
 if TYPE_CHECKING:  # Tables 1 and 3 need neither SciPy nor torch
-    from esc_cli.ablation.claims import Verdict
-    from esc_cli.ablation.results import CellResult, TableResult
+    from esc_cli.experiments.claims import Verdict
+    from esc_cli.experiments.results import CellResult, TableResult
 
 _LATEX_ROWS_A_PAGE = 36
 

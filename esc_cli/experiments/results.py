@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from esc_cli.ablation.claims import Verdict, detectable_difference, judge
-from esc_cli.ablation.runs import CellRuns
 from esc_cli.evaluation.metrics import accuracy_interval
+from esc_cli.experiments.claims import Verdict, detectable_difference, judge
+from esc_cli.experiments.runs import CellRuns
 from esc_cli.progress import Meter
 
 

@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from esc_cli.ablation.claims import detectable_difference
-from esc_cli.ablation.cost import seconds_per_example
-from esc_cli.ablation.formats import detection_limit
-from esc_cli.ablation.results import TableResult, caveats, tabulate
-from esc_cli.ablation.runs import CellRuns
 from esc_cli.data.store import Store, find_store
 from esc_cli.errors import EscError, UsageError
 from esc_cli.evaluation.run_folder import RUNS_FOLDER
+from esc_cli.experiments.claims import detectable_difference
+from esc_cli.experiments.cost import seconds_per_example
+from esc_cli.experiments.formats import detection_limit
+from esc_cli.experiments.results import TableResult, caveats, tabulate
+from esc_cli.experiments.runs import CellRuns
 from esc_cli.inference.model_file import fold_folder
 from esc_cli.progress import Meter, spoken_duration
 from esc_cli.recipe.load import load_recipe

@@ -1,1 +1,0 @@
-"""The paper's tables: cells as recipe overrides, trained, tested against each other and tabulated."""

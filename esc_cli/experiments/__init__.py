@@ -1,0 +1,1 @@
+"""The papers' tables, and the preview of between-class mixing."""

@@ -1,0 +1,1 @@
+"""Between torch and model files: writing them, reading them back, and quantising them."""
