@@ -4,6 +4,7 @@
 >>> esc_cli.Classifier().classify("bark.wav").label
 """
 
+import os
 from typing import TYPE_CHECKING
 
 from esc_cli.errors import AudioError, EscError, UsageError
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
     from esc_cli.inference.events import Event
 
 __all__ = ["AudioError", "Classifier", "EscError", "Event", "Options", "Prediction", "UsageError"]
+
+# onnxruntime reads this as it loads, and otherwise reports to Microsoft. Here it comes before every module of ours,
+# whichever library they reach onnxruntime through, and child processes inherit it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def __getattr__(name: str) -> object:
