@@ -8,17 +8,19 @@ import sys
 from pathlib import Path
 
 from benchmarks.common import machine_of, record
-from esc_cli.evaluation.evaluate import evaluate
-from esc_cli.evaluation.run_folder import read_run
-from esc_cli.recipe.schema import EvaluateRecipe
+from esc_cli.evaluation.run_folder import read_run, training_data
+from esc_cli.evaluation.scoring import score_folds
+from esc_cli.progress import Meter
 
 
 def main(run: Path) -> None:
     recipe, rows = read_run(run), []
-    for fold in evaluate(EvaluateRecipe(run=run)).metrics.folds:
-        log = csv.DictReader((run / f"fold{fold.fold}/log.csv").read_text().splitlines())
+    scored = score_folds(run, training_data(run), Meter())
+    for fold in sorted(set(scored.folds.tolist())):
+        accuracy = float(scored.is_right[(scored.folds == fold) & scored.truth.any(1)].mean())
+        log = csv.DictReader((run / f"fold{fold}/log.csv").read_text().splitlines())
         seconds = round(sum(float(epoch["seconds"]) for epoch in log))
-        rows.append({"recipe": recipe.name, "fold": fold.fold, "accuracy": fold.accuracy, "seconds": seconds})
+        rows.append({"recipe": recipe.name, "fold": fold, "accuracy": accuracy, "seconds": seconds})
     record("accuracy", rows, keys=2, machine=machine_of(run))
 
 

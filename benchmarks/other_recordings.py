@@ -7,11 +7,10 @@ Choices are made on fold 1; folds 2 and 10 are for reporting.
 import sys
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks.common import record
 from benchmarks.urban import unheard_clips
 from esc_cli import Classifier
+from esc_cli.evaluation.calibration import Calibration
 from esc_cli.evaluation.run_folder import training_data
 from esc_cli.evaluation.scoring import score_folds
 from esc_cli.parallel import ordered_map
@@ -38,8 +37,8 @@ def main(urban: Path, esc50: Path, run: Path, folds: list[int]) -> None:
     }
 
     scored, info = score_folds(run, training_data(run), Meter()), classifier.info
-    peaks = np.stack([scored.task.sharpen(windows, info.sharpness).max(0) for windows in scored.windows])
-    outcomes["ESC-50 out of fold: labelled"] = (peaks >= info.thresholds).any(1)[scored.truth.any(1)]
+    detected = Calibration(info.sharpness, info.thresholds).apply(scored).detected
+    outcomes["ESC-50 out of fold: labelled"] = detected.any(1)[scored.truth.any(1)]
     name = " and ".join(map(str, folds))
     rows = [
         {"folds": name, "what": what, "share": float(hit.mean()), "clips": len(hit)} for what, hit in outcomes.items()

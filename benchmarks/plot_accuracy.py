@@ -6,7 +6,7 @@ Usage: python -m benchmarks.plot_accuracy
 import pandas as pd
 
 from benchmarks.common import RESULTS
-from esc_cli.evaluation.metrics import wilson_interval
+from esc_cli.evaluation.intervals import binomial_interval
 from esc_cli.plots.canvas import figure, png
 
 CLIPS_A_FOLD = 400
@@ -22,7 +22,7 @@ def main() -> None:
     with figure(8.5, 4.2) as drawn:
         axes = drawn.subplots()
         for index, (name, row) in enumerate(fold.iterrows()):
-            low, high = wilson_interval(row.accuracy, CLIPS_A_FOLD)
+            low, high = binomial_interval(row.accuracy, CLIPS_A_FOLD)
             errors = [[100 * (row.accuracy - low)], [100 * (high - row.accuracy)]]
             style = {"fmt": "s", "color": "grey"} if name == "OpenSoundscape" else {"fmt": "o", "color": f"C{index}"}
             axes.errorbar(row.minutes, 100 * row.accuracy, errors, capsize=3, label=name, **style)

@@ -24,7 +24,7 @@ def main(run: Path) -> None:
         with TemporaryDirectory() as scratch:
             small = Path(scratch, "int8.onnx")
             quantise(model, small, store, [segment for segment in store.segments if segment.fold != fold])
-            floats, int8 = (measure(score_new_data(path, test, Meter())).accuracy for path in (model, small))
+            floats, int8 = (measure(score_new_data(path, test, Meter())).top1_accuracy for path in (model, small))
         rows.append({"recipe": read_run(run).name, "fold": fold, "float": floats, "int8": int8})
     record("quantised", rows, keys=2)
 

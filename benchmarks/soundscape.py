@@ -2,7 +2,7 @@
 
 Usage: python -m benchmarks.soundscape BUNDLED_RUN FOLD NAME 'BACKGROUND_GLOB' [CLASS_IN_THE_BACKGROUND...]
 
-The fold's own model listens, with the final model's sharpness and thresholds. An event is right if it has a
+The fold's own model listens, with the final model's temperature and thresholds. An event is right if it has a
 placed clip's label and overlaps that clip. Classes that the background really holds are neither placed nor scored.
 """
 

@@ -45,11 +45,12 @@ class Task(ABC):
     def activate(self, logits: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def sharpen(self, probabilities: Scores, sharpness: float) -> Scores:
-        """What `activate` would have given for logits multiplied by `sharpness`."""
+    def scale_logits(self, probabilities: Scores, inverse_temperature: float) -> Scores:
+        """What `activate` would have given for logits multiplied by `inverse_temperature`."""
 
     @abstractmethod
-    def log_loss(self, probabilities: Scores, truth: Truth) -> float: ...
+    def log_losses(self, probabilities: Scores, truth: Truth) -> Scores:
+        """One for each clip."""
 
     def chosen(self, probabilities: Scores) -> Truth:
         """Each head's most probable class."""
@@ -82,13 +83,13 @@ class SingleLabel(Task):
     def activate(self, logits: Tensor) -> Tensor:
         return logits.softmax(1)
 
-    def sharpen(self, probabilities: Scores, sharpness: float) -> Scores:
+    def scale_logits(self, probabilities: Scores, inverse_temperature: float) -> Scores:
         background = 1 - probabilities.sum(-1, keepdims=True)
-        return _sharpened(np.concatenate([probabilities, background], -1), sharpness)[..., :-1]
+        return _scaled(np.concatenate([probabilities, background], -1), inverse_temperature)[..., :-1]
 
-    def log_loss(self, probabilities: Scores, truth: Truth) -> float:
+    def log_losses(self, probabilities: Scores, truth: Truth) -> Scores:
         of_truth = np.where(truth.any(1), (probabilities * truth).sum(1), 1 - probabilities.sum(1))
-        return float(-np.log(of_truth.clip(_TINY)).mean())
+        return np.asarray(-np.log(of_truth.clip(_TINY)))
 
 
 class MultiLabel(Task):
@@ -104,11 +105,11 @@ class MultiLabel(Task):
     def activate(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
 
-    def sharpen(self, probabilities: Scores, sharpness: float) -> Scores:
-        return _sharpened(np.stack([probabilities, 1 - probabilities], -1), sharpness)[..., 0]
+    def scale_logits(self, probabilities: Scores, inverse_temperature: float) -> Scores:
+        return _scaled(np.stack([probabilities, 1 - probabilities], -1), inverse_temperature)[..., 0]
 
-    def log_loss(self, probabilities: Scores, truth: Truth) -> float:
-        return float(-np.log(np.where(truth, probabilities, 1 - probabilities).clip(_TINY)).sum(1).mean())
+    def log_losses(self, probabilities: Scores, truth: Truth) -> Scores:
+        return np.asarray(-np.log(np.where(truth, probabilities, 1 - probabilities).clip(_TINY)).sum(1))
 
 
 class SeveralHeads(Task):
@@ -138,11 +139,13 @@ class SeveralHeads(Task):
             probabilities[:, head] = logits[:, head].softmax(1)
         return probabilities
 
-    def sharpen(self, probabilities: Scores, sharpness: float) -> Scores:
-        return np.concatenate([_sharpened(probabilities[..., head], sharpness) for head in self.heads.values()], -1)
+    def scale_logits(self, probabilities: Scores, inverse_temperature: float) -> Scores:
+        return np.concatenate(
+            [_scaled(probabilities[..., head], inverse_temperature) for head in self.heads.values()], -1
+        )
 
-    def log_loss(self, probabilities: Scores, truth: Truth) -> float:
-        return float(-(np.log(probabilities.clip(_TINY)) * truth).sum(1).mean())
+    def log_losses(self, probabilities: Scores, truth: Truth) -> Scores:
+        return np.asarray(-(np.log(probabilities.clip(_TINY)) * truth).sum(1))
 
 
 TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (SingleLabel, MultiLabel, SeveralHeads)}
@@ -153,6 +156,6 @@ def _divergence(targets: Tensor, logits: Tensor) -> Tensor:
     return (targets.xlogy(targets) - targets * logits.log_softmax(1)).sum(1).mean()
 
 
-def _sharpened(probabilities: Scores, sharpness: float) -> Scores:
-    powers = probabilities.clip(_TINY).astype(np.float64) ** sharpness
+def _scaled(probabilities: Scores, inverse_temperature: float) -> Scores:
+    powers = probabilities.clip(_TINY).astype(np.float64) ** inverse_temperature
     return np.asarray(powers / powers.sum(-1, keepdims=True), np.float32)

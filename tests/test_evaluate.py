@@ -1,3 +1,4 @@
+import base64
 import csv
 import json
 import os
@@ -14,7 +15,8 @@ from sklearn import metrics
 from esc_cli import Classifier
 from esc_cli.data.store import Segment
 from esc_cli.evaluation.calibration import calibrate
-from esc_cli.evaluation.metrics import accuracy_interval, measure, wilson_interval
+from esc_cli.evaluation.intervals import clustered_variance, proportion_interval
+from esc_cli.evaluation.metrics import measure
 from esc_cli.evaluation.scoring import Scored
 from esc_cli.inference.model_file import ModelInfo
 from tests import sounds
@@ -25,15 +27,14 @@ def report(*words):
     return json.loads(esc("evaluate", *words, "--format", "json").stdout)
 
 
-@pytest.mark.parametrize(("recordings", "tested"), [(1, 0), (2, 4)])
-def test_background_is_judged_only_by_models_that_were_taught_some(source, recordings, tested):
-    for seed in range(recordings):
+def test_background_is_judged_with_the_labelled_clips(source):
+    for seed in range(2):
         sounds.save(Path(f"quiet/{seed}.wav"), sounds.hiss(20, seed))
-    messages = esc("prepare", source, "--background", "quiet", "--folds", 2).stderr
-    assert ("cannot be tested" in messages) == (not tested)
+    esc("prepare", source, "--background", "quiet", "--folds", 2)
     esc("train", "--recipe", TINY, "--set", "train.epochs=1", "--set", "train.final_model=false", "--out", "run")
-    assert report("run")["background_clips"] == tested
-    assert f"({12 + tested // 2} clips)" in esc("export", "run", "--int8", "--out", "small.onnx").stdout
+    found = report("run")
+    assert (found["background_clips"], found["detection"]["background_seconds"]) == (4, pytest.approx(40, abs=0.01))
+    assert "(14 clips)" in esc("export", "run", "--int8", "--out", "small.onnx").stdout
 
 
 def scored(truth, probabilities):
@@ -41,7 +42,7 @@ def scored(truth, probabilities):
     info = ModelInfo("test", classes, "single-label", 1, 1, 1, 1, "loop", 1, 0, [0.5] * len(classes))
     segments = [Segment(str(i), [classes[label]], "", i % 2, 0, 1, 1, "", "") for i, label in enumerate(truth)]
     return Scored(
-        info, segments, np.eye(len(classes), dtype=bool)[truth], list(probabilities[:, None].astype(np.float32)), 0
+        info, segments, np.eye(len(classes), dtype=bool)[truth], list(probabilities[:, None].astype(np.float32)), 0, 1
     )
 
 
@@ -58,6 +59,41 @@ def test_evaluate_writes_its_figures_and_files(run):
     assert (run / "predictions.csv").read_text().startswith("file,fold,label,predicted,probability\n")
     assert (run / "confusion.png").read_bytes().startswith(b"\x89PNG")
     assert report("--recipe", run / "evaluate.yaml")["accuracy"] == result["accuracy"]
+
+
+def copy_without_results(run, *more):
+    return shutil.copytree(
+        run, Path("copy"), ignore=shutil.ignore_patterns("*.png", "*.html", "pred*", "*evaluate*", *more)
+    )
+
+
+@pytest.mark.parametrize("name", ["predictions.csv", "confusion.png", "report.html", "evaluate.yaml"])
+def test_an_edited_file_is_kept_and_the_rest_are_refreshed(run, name):
+    copy = copy_without_results(run, "fold2")
+    esc("evaluate", copy)
+    (copy / name).write_bytes(edited := (copy / name).read_bytes() + b"# checked by ear\n")
+    shutil.copytree(run / "fold2", copy / "fold2")
+    for _ in range(2):
+        assert f"{name} was edited" in esc("evaluate", copy).stderr
+    assert (copy / name).read_bytes() == edited
+    assert [path.name for path in copy.glob("*-?.*")] == [name.replace(".", "-2.")]
+    assert len(max(copy.glob("predictions*"), key=lambda path: len(path.name)).read_text().splitlines()) == 25
+
+
+@pytest.mark.parametrize("edit", [None, "label", "deleted row"])
+def test_files_of_a_release_that_recorded_no_digests_are_refreshed_unless_edited(run, edit):
+    copy = copy_without_results(run, "fold2")
+    esc("evaluate", copy)  # without background, the table is as that release wrote it
+    (copy / ".evaluate.sha256").unlink()
+    table, page = (copy / "predictions.csv").read_text(), (copy / "report.html").read_bytes()
+    edits = {"label": table.replace(",beep,", ",knock,", 1), "deleted row": "".join(table.splitlines(True)[:-1])}
+    (copy / "predictions.csv").write_text(table := edits.get(edit, table), newline="")
+    shutil.copytree(run / "fold2", copy / "fold2")
+    esc("evaluate", copy)
+    assert ((copy / "predictions.csv").read_text() == table) == bool(edit)
+    assert [path.name for path in copy.glob("*-?.*")] == (["predictions-2.csv"] if edit else [])
+    assert (copy / "earlier-report.html").read_bytes() == page != (copy / "report.html").read_bytes()
+    assert base64.b64encode((copy / "confusion.png").read_bytes()) in (copy / "report.html").read_bytes()
 
 
 def test_evaluate_and_predict_agree(source, run):
@@ -83,18 +119,38 @@ def test_metrics_are_scikit_learns():
     assert found.confused[0].clips == (metrics.confusion_matrix(truth, predicted) * (1 - np.eye(8))).max()
 
 
-def test_the_interval_is_wilsons_and_counts_a_recording_once():
-    right = np.arange(100) < 80
-    assert accuracy_interval(right, np.arange(100)) == pytest.approx(binomtest(80, 100).proportion_ci(method="wilson"))
-    assert accuracy_interval(right, np.arange(100) // 10) == pytest.approx(wilson_interval(0.8, 10))
+def test_the_interval_is_the_binomial_one_and_counts_a_recording_once():
+    right = np.arange(1000) < 800
+    assert proportion_interval(right, np.arange(1000)) == pytest.approx(binomtest(800, 1000).proportion_ci(), abs=1e-4)
+    assert proportion_interval(right, np.arange(1000) // 100) == pytest.approx(binomtest(8, 10).proportion_ci())
+    assert proportion_interval(right[:800], np.zeros(800)) == pytest.approx(binomtest(1, 1).proportion_ci())
+    assert clustered_variance(right, np.arange(1000) // 100) == pytest.approx(right[::100].var(ddof=1) / 10)
+
+
+@pytest.mark.parametrize("groups", [3, 5, 10, 300])
+@pytest.mark.parametrize("sizes", ["equal", "unequal"])
+@pytest.mark.parametrize("beta", [(4, 1), (0.8, 0.2)], ids=["spread", "all or nothing"])
+def test_the_interval_covers_the_true_accuracy(groups, sizes, beta):
+    """Each group has an accuracy of its own, and their mean is 0.8."""
+    random, intervals = np.random.default_rng(0), []
+    for _ in range(1000):
+        clips = np.full(groups, 20) if sizes == "equal" else np.ceil(random.lognormal(2, 1, groups)).astype(int)
+        members = np.repeat(np.arange(groups), clips)
+        intervals.append(
+            proportion_interval(random.random(len(members)) < random.beta(*beta, groups)[members], members)
+        )
+    low, high = np.transpose(intervals)
+    coverage = ((low <= 0.8) & (high >= 0.8)).mean()
+    assert coverage >= 0.93
+    assert coverage < 0.98 or groups < 300  # and not by being wide
 
 
 def test_calibration_undoes_a_known_temperature_and_labels_the_share_asked_for():
     truth, honest = honest_guesses(3000, 5)
     timid = honest**0.5 / (honest**0.5).sum(1, keepdims=True)
-    sharpness, thresholds = calibrate(scored(truth, timid), 0.8)
-    assert sharpness == pytest.approx(2, rel=0.1)
-    assert (honest >= thresholds).any(1).mean() == pytest.approx(0.8, abs=0.05)
+    fit = calibrate(scored(truth, timid), 0.8)
+    assert fit.inverse_temperature == pytest.approx(2, rel=0.1)
+    assert (honest >= fit.thresholds).any(1).mean() == pytest.approx(0.8, abs=0.05)
 
 
 def test_new_data_is_matched_by_class_name(run):

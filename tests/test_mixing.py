@@ -69,7 +69,7 @@ def test_equation_18():
 @pytest.mark.parametrize("task", [SingleLabel(), MultiLabel()])
 def test_sharpening_probabilities_is_scaling_logits(task):
     logits = torch.tensor([[1.0, -0.5, 0.2, 0.7]])
-    found = task.sharpen(task.activate(logits)[:, :3].numpy(), 1.8)
+    found = task.scale_logits(task.activate(logits)[:, :3].numpy(), 1.8)
     assert found == pytest.approx(task.activate(1.8 * logits)[:, :3].numpy(), abs=1e-5)
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @click.option("--format", "form", type=click.Choice(["table", "json"]), default="table", show_default=True)
 @click.option("--recipe", metavar="FILE", help="The evaluate.yaml of an earlier evaluation, to repeat it.")
 def evaluate(run: Path | None, data: Path | None, form: str, recipe: str | None) -> None:
-    """Report accuracy with its interval, and write predictions.csv, confusion.png and report.html.
+    """Report accuracy, or hits and false alarms, and write predictions.csv, confusion.png and report.html.
 
     With --data, RUN may also be a model file, or `bundled`.
 
@@ -32,7 +32,8 @@ def evaluate(run: Path | None, data: Path | None, form: str, recipe: str | None)
 
     import json
 
-    from esc_cli.evaluation.evaluate import REPORT_FILE, evaluate, write_files
+    from esc_cli.evaluation.evaluate import evaluate
+    from esc_cli.evaluation.output import write_files
     from esc_cli.recipe.load import load_recipe
     from esc_cli.recipe.schema import EvaluateRecipe
 
@@ -40,48 +41,52 @@ def evaluate(run: Path | None, data: Path | None, form: str, recipe: str | None)
     with TerminalMeter() as meter:
         evaluation = evaluate(loaded, meter)
         meter.start("Writing the report", None)
-        write_files(evaluation)
+        report = write_files(evaluation, meter)
     if form == "json":
         click.echo(json.dumps(evaluation.to_record(), indent=2))
-        if evaluation.caveat:
-            say(evaluation.caveat)
+        for caveat in evaluation.caveats:
+            say(caveat)
     else:
         _show(evaluation)
-    say(f"Report, with the mistakes to listen to: {evaluation.folder / REPORT_FILE}")
+    say(f"Report, with the mistakes to listen to: {report}")
     say_next(["predict", "--model", loaded.run, "FILE.wav"])
 
 
 def _show(evaluation: "Evaluation") -> None:
-    metrics = evaluation.metrics
-    show_table(
-        ["class", ">clips", ">precision", ">recall"],
-        [
-            (c.label, c.clips, "-" if c.precision is None else f"{c.precision:.1%}", f"{c.recall:.1%}")
-            for c in metrics.classes
-        ],
-    )
+    from esc_cli.evaluation.evaluate import percent_range
+
+    metrics, info = evaluation.metrics, evaluation.deployed.info
+    headings = ["class", ">clips", ">precision", ">recall"]
+    classes = [[c.label, c.clips, _percent(c.precision), _percent(c.recall)] for c in metrics.classes]
+    if metrics.background_clips:
+        headings += [">false alarms", ">threshold"]
+        for row, c in zip(classes, metrics.classes, strict=True):
+            row += [c.false_alarms, f"{info.thresholds[info.classes.index(c.label)]:.8g}"]
+    show_table(headings, classes)
     if metrics.confused:
         show()
         show_table(["most confused", "heard as", ">clips"], [(p.label, p.predicted, p.clips) for p in metrics.confused])
     show()
-    rows = [(fold.fold, fold.clips, f"{fold.accuracy:.2%}", _range(fold.interval)) for fold in metrics.folds]
+    rows = [(fold.fold, fold.clips, f"{fold.accuracy:.2%}", percent_range(fold.interval)) for fold in metrics.folds]
     show_table(["fold", ">clips", ">accuracy", "95% interval"], rows)
     show()
-    show(f"Accuracy {metrics.accuracy:.2%} (95% interval {_range(metrics.interval)})", bold=True)
-    show(f"on {evaluation.basis}; {evaluation.scored.info.parameters:,} parameters")
-    top5 = f", top-5 {metrics.top5_accuracy:.2%}" * (len(evaluation.scored.info.classes) > 5)
+    for figure, detail in evaluation.headlines:
+        show(f"{figure} ({detail})", bold=True)
+    show(f"on {evaluation.basis}; {info.parameters:,} parameters")
+    if evaluation.scored.needs_thresholds:
+        show(evaluation.threshold_basis)
+    if metrics.background_clips:
+        show(f"Accuracy {metrics.accuracy:.2%}, counting background as a class")
+    top5 = f", top-5 {metrics.top5_accuracy:.2%}" if len(info.classes) > 5 else ""
     show(f"Balanced accuracy {metrics.balanced_accuracy:.2%}{top5}")
     for head in metrics.heads:
         show(f"The {head.head} alone: top-1 {head.accuracy:.2%}, top-5 {head.top5_accuracy:.2%}")
-    ranking = [
-        f"{name} {value:.3f}" for name, value in (("AUC", metrics.auc), ("d′", metrics.d_prime)) if value is not None
-    ]
-    show(", ".join([f"Mean average precision {metrics.mean_average_precision:.2%}", *ranking]))
-    if metrics.background_unlabelled is not None:
-        show(f"{metrics.background_unlabelled:.1%} of {metrics.background_clips:,} background clips got no label")
-    if evaluation.caveat:
-        show(evaluation.caveat, bold=True)
+    if metrics.auc is not None:
+        d_prime = "" if metrics.d_prime is None else f", d′ {metrics.d_prime:.3f}"
+        show(f"Mean average precision {metrics.mean_average_precision:.2%}, AUC {metrics.auc:.3f}{d_prime}")
+    for caveat in evaluation.caveats:
+        show(caveat, bold=True)
 
 
-def _range(interval: tuple[float, float]) -> str:
-    return f"{interval[0]:.1%} to {interval[1]:.1%}"
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"

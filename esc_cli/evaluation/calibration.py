@@ -1,14 +1,31 @@
-"""A final model's temperature and thresholds, from out-of-fold predictions."""
+"""Temperature scaling and each class's threshold, from held-out predictions."""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from esc_cli.evaluation.scoring import Scored
+from esc_cli.recipe.schema import LABELLED_SHARE
 from esc_cli.tasks import MultiLabel, Scores, Task, Truth
 
-# A few easy clips would drive sharpness, and with it confidence in unknown sound, without limit.
-_SHARPNESSES = np.geomspace(0.4, 2.5, 31)
-_THRESHOLD_RANGE = (0.1, 0.9)
-_PRIOR_CLIPS = 40  # a class's own threshold counts for half once it has this many clips
+LOWEST_THRESHOLD = 0.1
+
+# A few easy clips would drive the inverse temperature, and with it confidence in unknown sound, without limit.
+_INVERSE_TEMPERATURES = np.geomspace(0.4, 2.5, 31)
+_HIGHEST_QUANTILE_THRESHOLD = 0.9
+_PRIOR_CLIPS = 40  # a class's own quantile counts for half once it has this many clips
+_PARTS_OF_ONE_FOLD = 5
+
+
+@dataclass(frozen=True)
+class Calibration:
+    inverse_temperature: float
+    thresholds: list[float]
+
+    def apply(self, scored: Scored) -> Scored:
+        windows = [scored.task.scale_logits(own, self.inverse_temperature) for own in scored.windows]
+        return replace(scored, windows=windows, info=replace(scored.info, thresholds=self.thresholds))
 
 
 def default_threshold(task: Task, classes: int) -> float:
@@ -16,33 +33,73 @@ def default_threshold(task: Task, classes: int) -> float:
     return 0.5 if isinstance(task, MultiLabel) else round(min(0.55, 0.3 + 0.5 / classes), 3)
 
 
-def calibrate(scored: Scored, labelled_share: float) -> tuple[float, list[float]]:
-    sharpness = fit_sharpness(scored, np.ones(len(scored.segments), bool))
-    # Predict reports a class when any one window passes its threshold.
-    peaks = np.stack([scored.task.sharpen(windows, sharpness).max(0) for windows in scored.windows])
-    if isinstance(scored.task, MultiLabel):
-        own = np.array([_best_f1_threshold(*column) for column in zip(peaks.T, scored.truth.T, strict=True)])
-        common, counts = _best_f1_threshold(peaks.ravel(), scored.truth.ravel()), scored.truth.sum(0)
-    else:
-        own, common, counts = _quantile_thresholds(peaks[scored.truth.any(1)], labelled_share)
-    thresholds = (counts * own + _PRIOR_CLIPS * common) / (counts + _PRIOR_CLIPS)
-    return round(sharpness, 4), thresholds.clip(*_THRESHOLD_RANGE).round(4).tolist()
+def calibrate(scored: Scored, labelled_share: float = LABELLED_SHARE) -> Calibration:
+    return Calibrator(scored, labelled_share).fit()
 
 
-def fit_sharpness(scored: Scored, clips: Truth) -> float:
-    """The inverse temperature with the least log loss on the chosen clips."""
-    truth = scored.truth[clips]
-    return float(min(_SHARPNESSES, key=lambda value: scored.task.log_loss(votes_at(scored, value)[clips], truth)))
+class Calibrator:
+    """Fits to all of the scored clips, or to parts of them."""
+
+    def __init__(self, scored: Scored, labelled_share: float = LABELLED_SHARE) -> None:
+        self._scored, self._labelled_share = scored, labelled_share
+        # A model that was taught no background says nothing of how the final one will treat it.
+        self._usable = scored.truth.any(1) | scored.was_taught_background
+        counts, windows = np.array([len(own) for own in scored.windows]), np.concatenate(scored.windows)
+        self._starts, self._windows = counts.cumsum() - counts, windows
+        votes = (self._pooled(np.add, value) / counts[:, None] for value in _INVERSE_TEMPERATURES)
+        self._losses = np.stack([scored.task.log_losses(own, scored.truth) for own in votes])
+
+    def fit(self, clips: Truth | bool = True) -> Calibration:
+        scored, clips = self._scored, self._usable & clips
+        truth = scored.truth[clips]
+        if not truth.any():
+            return Calibration(1.0, scored.info.thresholds)
+        inverse_temperature = round(float(_INVERSE_TEMPERATURES[self._losses[:, clips].sum(1).argmin()]), 4)
+        peaks = (self._pooled(np.maximum, inverse_temperature) * scored.is_audible[:, None])[clips]
+        labelled = truth.any(1)
+        if isinstance(scored.task, MultiLabel) or (not labelled.all() and self._labelled_share == LABELLED_SHARE):
+            thresholds = [_least_error_threshold(*column, ~labelled) for column in zip(peaks.T, truth.T, strict=True)]
+        else:
+            thresholds = _quantile_thresholds(peaks[labelled], self._labelled_share)
+        return Calibration(inverse_temperature, thresholds)
+
+    def cross_fit(self) -> Scored:
+        """Each fold's clips, calibrated by the other folds. A lone fold is split by group instead."""
+        scored, parts = self._scored, self._scored.folds
+        if len(set(parts)) == 1:
+            parts = np.unique(scored.groups, return_inverse=True)[1] % _PARTS_OF_ONE_FOLD
+        fits = {part: self.fit(parts != part) for part in set(parts)}
+        windows = [
+            scored.task.scale_logits(own, fits[part].inverse_temperature)
+            for own, part in zip(scored.windows, parts, strict=True)
+        ]
+        return replace(scored, windows=windows, clip_thresholds=np.array([fits[part].thresholds for part in parts]))
+
+    def _pooled(self, pool: np.ufunc, inverse_temperature: float) -> Scores:
+        """Each clip's windows as one row."""
+        return pool.reduceat(self._scored.task.scale_logits(self._windows, inverse_temperature), self._starts)
 
 
-def votes_at(scored: Scored, sharpness: float) -> Scores:
-    counts = np.array([len(windows) for windows in scored.windows])
-    sharpened = scored.task.sharpen(np.concatenate(scored.windows), sharpness)
-    return np.asarray(np.add.reduceat(sharpened, counts.cumsum() - counts) / counts[:, None], np.float32)
+def count_reaching(peaks: Scores, thresholds: NDArray[np.float64]) -> NDArray[np.intp]:
+    return len(peaks) - np.searchsorted(np.sort(peaks), thresholds)
 
 
-def _quantile_thresholds(peaks: Scores, labelled_share: float) -> tuple[np.ndarray, float, np.ndarray]:
-    """As high as they can be while that share of known sounds still gets a label."""
+def _least_error_threshold(peaks: Scores, is_class: Truth, is_background: Truth) -> float:
+    """The middle of the widest gap between scores that gives the fewest misses plus false positives."""
+    edges = np.unique(np.append(peaks.astype(np.float64), [LOWEST_THRESHOLD, 1]).clip(LOWEST_THRESHOLD, 1))
+    middles, widths = (edges[:-1] + edges[1:]) / 2, np.diff(edges)
+    # In use most sound is background, so a small sample of it must not be outvoted by the class's clips.
+    weight = max(1, is_class.sum() / max(1, is_background.sum()))
+    hits, alarms, mix_ups = (
+        count_reaching(peaks[own], middles) for own in (is_class, is_background, ~is_class & ~is_background)
+    )
+    errors = is_class.sum() - hits + weight * alarms + mix_ups
+    best = np.lexsort((-widths, errors.round(6)))[0]
+    return round(float(middles[best]), 2 - int(np.log10(widths[best])))  # as few digits as stay near the middle
+
+
+def _quantile_thresholds(peaks: Scores, labelled_share: float) -> list[float]:
+    """With no background to count false alarms in: as high as they can be while that share of clips gets a label."""
     best, predicted = peaks.max(1), peaks.argmax(1)
     common = float(np.quantile(best, 1 - labelled_share))
     counts = np.bincount(predicted, minlength=peaks.shape[1])
@@ -50,12 +107,5 @@ def _quantile_thresholds(peaks: Scores, labelled_share: float) -> tuple[np.ndarr
         np.quantile(best[predicted == index], 1 - labelled_share) if count else common
         for index, count in enumerate(counts)
     ]
-    return np.array(own), common, counts
-
-
-def _best_f1_threshold(probabilities: Scores, truth: Truth) -> float:
-    """The middle of the thresholds that tie for the best F1."""
-    candidates = np.linspace(*_THRESHOLD_RANGE, 33)
-    found = probabilities >= candidates[:, None]
-    f1 = 2 * (found & truth).sum(1) / (found.sum(1) + truth.sum()).clip(1)
-    return float(np.median(candidates[f1 == f1.max()]))
+    thresholds = (counts * np.array(own) + _PRIOR_CLIPS * common) / (counts + _PRIOR_CLIPS)
+    return [round(float(value), 4) for value in thresholds.clip(LOWEST_THRESHOLD, _HIGHEST_QUANTILE_THRESHOLD)]

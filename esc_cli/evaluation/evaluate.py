@@ -8,21 +8,17 @@ import numpy as np
 
 from esc_cli.data.store import Store, find_store
 from esc_cli.errors import UsageError
-from esc_cli.evaluation.calibration import fit_sharpness, votes_at
-from esc_cli.evaluation.metrics import Metrics, confusion_counts, measure, reliability_bins
-from esc_cli.evaluation.run_folder import RUNS_FOLDER, is_run_on, training_data
+from esc_cli.evaluation.calibration import Calibration, Calibrator
+from esc_cli.evaluation.metrics import Metrics, measure
+from esc_cli.evaluation.run_folder import RUNS_FOLDER, is_run_on, read_run, training_data
 from esc_cli.evaluation.scoring import Scored, score_folds, score_new_data
-from esc_cli.files import write_bytes, write_text
 from esc_cli.inference.model_file import BUNDLED_NAME, locate_model
-from esc_cli.progress import Meter
-from esc_cli.recipe.save import RECIPE_FILE, save_recipe
+from esc_cli.inference.scorer import Scorer
+from esc_cli.progress import Meter, spoken_duration
+from esc_cli.recipe.save import RECIPE_FILE
 from esc_cli.recipe.schema import EvaluateRecipe
-from esc_cli.spreadsheet import csv_line
 
-EVALUATE_FILE = "evaluate.yaml"
-PREDICTIONS_FILE = "predictions.csv"
-CONFUSION_FILE = "confusion.png"
-REPORT_FILE = "report.html"
+_SAME_THRESHOLD = 0.002  # another CPU rounds scores differently
 
 
 @dataclass(frozen=True)
@@ -30,6 +26,9 @@ class Evaluation:
     recipe: EvaluateRecipe
     store: Store
     scored: Scored
+    calibrated: Scored  # at the temperature and thresholds to judge: cross-fitted, where these clips chose them
+    deployed: Scored  # at exactly those that `predict` uses
+    threshold_basis: str
     metrics: Metrics
     is_cross_validation: bool
     folder: Path  # of its files
@@ -39,9 +38,31 @@ class Evaluation:
         return f"{self.recipe.run.name} on {self.store.folder.resolve().name}"
 
     @property
+    def judged(self) -> Scored:
+        """The clips as they are answered."""
+        return self.calibrated if self.scored.needs_thresholds else self.scored
+
+    @property
+    def headlines(self) -> list[tuple[str, str]]:
+        """Each main figure, and what follows it."""
+        metrics = self.metrics
+        if not (found := metrics.detection):
+            return [(f"Accuracy {metrics.accuracy:.2%}", f"95% interval {percent_range(metrics.interval)}")]
+        recall = f"recall {found.recall:.1%}, 95% interval {percent_range(found.recall_interval)}"
+        hits = f"{found.hits:,} of {found.hits + found.misses:,} found", recall
+        if found.false_alarms_per_hour is None or found.false_alarms_per_hour_interval is None:
+            return [hits, ("False alarms not measured", "no background was tested; see esc prepare --background")]
+        rate, low, high = map(hourly, (found.false_alarms_per_hour, *found.false_alarms_per_hour_interval))
+        sample = f"{metrics.background_clips:,} background clips, {spoken_duration(found.background_seconds)}"
+        return [
+            hits,
+            (f"{rate} false alarms an hour", f"{found.false_alarms:,} in {sample}; 95% interval {low} to {high}"),
+        ]
+
+    @property
     def basis(self) -> str:
         """What the headline figure rests on, so that one fold is never taken for all."""
-        clips, done, total = f"{self.metrics.clips:,} clips", len(self.metrics.folds), len(self.store.folds)
+        clips, done, total = f"{len(self.scored.segments):,} clips", len(self.metrics.folds), len(self.store.folds)
         if not self.is_cross_validation:
             return f"{clips} of other data, scored by one model"
         if self.store.training_fold is not None:
@@ -51,22 +72,20 @@ class Evaluation:
         return f"{clips} in {'all' if done == total else f'{done} of'} {total} folds"
 
     @property
-    def caveat(self) -> str | None:
-        if self.scored.is_fair:
-            return None
-        return (
-            f"This figure is not a fair one: the model, or one that it started from, was trained on at least "
-            f"{self.scored.already_heard:,} of these {len(self.scored.segments):,} clips, or on their recordings."
-        )
-
-    def calibration(self) -> list[tuple[float, float, int]]:
-        """Of probabilities like the final model's: each fold sharpened as the other folds suggest."""
-        scored, votes = self.scored, self.scored.votes.copy()
-        if self.is_cross_validation and len(self.metrics.folds) > 1:
-            fold_of = np.array([segment.fold for segment in scored.segments])
-            for fold in np.unique(fold_of):
-                votes[fold_of == fold] = votes_at(scored, fit_sharpness(scored, fold_of != fold))[fold_of == fold]
-        return reliability_bins(scored, votes)
+    def caveats(self) -> list[str]:
+        scored, caveats = self.scored, []
+        if not scored.is_fair:
+            caveats.append(
+                f"This figure is not a fair one: the model, or one that it started from, was trained on at least "
+                f"{scored.already_heard:,} of these {len(scored.segments):,} clips, or on their recordings."
+            )
+        if self.metrics.background_clips and not scored.was_taught_background:
+            caveats.append(
+                "All background lies in one fold, so it was scored by a model that was taught none. That probably "
+                "overstates the final model's false alarms, and no threshold is chosen from it. "
+                "Add an independent background recording."
+            )
+        return caveats
 
     def to_record(self) -> dict[str, Any]:
         return asdict(self.metrics) | {
@@ -74,6 +93,8 @@ class Evaluation:
             "task": self.scored.info.task,
             "cross_validation": self.is_cross_validation,
             "basis": self.basis,
+            "thresholds": dict(zip(self.scored.info.classes, self.deployed.info.thresholds, strict=True)),
+            "threshold_basis": self.threshold_basis,
             "fair": self.scored.is_fair,
             "already_heard": self.scored.already_heard,
             "folder": str(self.folder),
@@ -95,24 +116,41 @@ def evaluate(recipe: EvaluateRecipe, meter: Meter | None = None) -> Evaluation:
     if not scored.truth.any():
         raise UsageError("The finished folds hold no labelled clip to score.")
     located = {"run": run.resolve() if run.exists() else run, "data": store.folder.resolve()}
-    return Evaluation(recipe.model_copy(update=located), store, scored, measure(scored), is_own, folder)
+    if is_own:
+        calibrated, deployed, basis = _as_predict_would(run, scored)
+    else:
+        calibrated, deployed, basis = scored, scored, "Thresholds are the model's own, which predict uses."
+    metrics = measure(scored, calibrated if scored.needs_thresholds else None)
+    recipe = recipe.model_copy(update=located)
+    return Evaluation(recipe, store, scored, calibrated, deployed, basis, metrics, is_own, folder)
 
 
-def write_files(evaluation: Evaluation) -> None:
-    from esc_cli.evaluation.report import render_report
-    from esc_cli.plots.results import confusion_matrix
-
-    scored, folder = evaluation.scored, evaluation.folder
-    lines = [csv_line("file", "fold", "label", "predicted", "probability")]
-    for segment, (predicted, probability) in zip(scored.segments, scored.answers, strict=True):
-        lines.append(
-            csv_line(segment.file, segment.fold, ";".join(segment.labels), ";".join(predicted), round(probability, 4))
+def _as_predict_would(run: Path, scored: Scored) -> tuple[Scored, Scored, str]:
+    """Held-out clips at the calibration to judge, and at that of the run's model; and where the former comes from."""
+    model = locate_model(run)
+    info = Scorer(model, threads=1).info
+    if not info.calibrated:
+        return scored, scored, "Thresholds are the defaults, which predict uses until the run has a calibrated model."
+    deployed = Calibration(info.sharpness, info.thresholds).apply(scored)
+    calibrator = Calibrator(scored, read_run(run).train.labelled_share)
+    if scored.needs_thresholds and not np.allclose(calibrator.fit().thresholds, info.thresholds, 0, _SAME_THRESHOLD):
+        # Cross-fitting would judge a rule that this model does not follow.
+        basis = (
+            "Thresholds are those that predict uses, but an earlier esc or other folds chose them, partly from these "
+            f"clips. To choose them anew from misses and false alarms, delete {model} and repeat its esc train."
         )
-    write_text(folder / PREDICTIONS_FILE, "".join(lines))
-    confusion = confusion_matrix(confusion_counts(scored), scored.info.classes, evaluation.title)
-    write_bytes(folder / CONFUSION_FILE, confusion)
-    write_text(folder / REPORT_FILE, render_report(evaluation, confusion))
-    save_recipe(folder / EVALUATE_FILE, evaluation.recipe, data_fingerprint=evaluation.store.fingerprint)
+        return deployed, deployed, basis
+    others = "folds" if len(set(scored.folds)) > 1 else "recordings"
+    basis = f"Each clip is judged at thresholds chosen as predict's were, but from the other {others} only."
+    return calibrator.cross_fit(), deployed, basis
+
+
+def percent_range(interval: tuple[float, float]) -> str:
+    return f"{interval[0]:.1%} to {interval[1]:.1%}"
+
+
+def hourly(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
 
 
 def _model_name(model: Path) -> str:

@@ -1,4 +1,4 @@
-"""Figures from scored clips. Background clips count only as false alarms, and as negatives in mAP and AUC."""
+"""Figures from scored clips. Where there is background, they are of what `predict` would report."""
 
 from dataclasses import dataclass
 from math import sqrt
@@ -7,19 +7,23 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
+from esc_cli.evaluation.calibration import count_reaching
+from esc_cli.evaluation.intervals import Interval, proportion_interval
 from esc_cli.evaluation.scoring import Scored
-from esc_cli.tasks import MultiLabel, Scores
+from esc_cli.tasks import MultiLabel, Truth
 
-_Z = NormalDist().inv_cdf(0.975)
+BACKGROUND = "(background)"
+
 _CONFUSED_PAIRS = 10
 _CALIBRATION_BINS = 10
+_THRESHOLDS_SHOWN = (0.1, 0.3, 0.5, 0.7, 0.9, 0.97, 0.99, 0.999)
 
 
 @dataclass(frozen=True)
 class FoldResult:
     fold: int
     accuracy: float
-    interval: tuple[float, float]
+    interval: Interval
     clips: int
 
 
@@ -27,8 +31,9 @@ class FoldResult:
 class ClassResult:
     label: str
     clips: int
-    precision: float | None  # None where the class was never predicted
-    recall: float
+    precision: float | None  # None where the class was never predicted, or every clip has it
+    recall: float | None  # None where it has no clips
+    false_alarms: int  # background clips that were given this label
 
 
 @dataclass(frozen=True)
@@ -46,10 +51,31 @@ class HeadResult:
 
 
 @dataclass(frozen=True)
+class Detection:
+    hits: int  # labels that were found
+    misses: int
+    recall: float
+    recall_interval: Interval
+    false_alarms: int  # background clips that were given a label
+    background_seconds: float
+    false_alarms_per_hour: float | None  # None without background
+    false_alarms_per_hour_interval: Interval | None
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    threshold: float
+    hits: int
+    false_alarms: int
+    other_classes: int  # clips of other classes in which it is found
+
+
+@dataclass(frozen=True)
 class Metrics:
-    accuracy: float  # of the most probable class: with several labels, that it is one; with several heads, in each
-    interval: tuple[float, float]
+    accuracy: float  # of the answer: with several labels, that it is one; with several heads, in each
+    interval: Interval
     balanced_accuracy: float
+    top1_accuracy: float  # of labelled clips, whatever the thresholds
     top5_accuracy: float
     mean_average_precision: float
     auc: float | None  # the classes' mean; None where no class has both clips of its own and others
@@ -58,51 +84,25 @@ class Metrics:
     clips: int
     background_clips: int
     background_unlabelled: float | None
+    detection: Detection | None  # where there is background, or only one class
     folds: list[FoldResult]
     classes: list[ClassResult]
     confused: list[Confusion]
 
 
-def wilson_interval(share: float, count: float) -> tuple[float, float]:
-    """95%; unlike ±1.96 standard errors, it holds up near 100% and for few clips."""
-    centre = share + _Z**2 / (2 * count)
-    margin = _Z * sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
-    scale = 1 + _Z**2 / count
-    return max(0.0, (centre - margin) / scale), min(1.0, (centre + margin) / scale)
-
-
-def accuracy_interval(right: NDArray[np.bool_ | np.float64], groups: NDArray[np.str_]) -> tuple[float, float]:
-    """Clips of one recording are right or wrong together, so they count as fewer (Kish's design effect)."""
-    share, members = float(right.mean()), np.unique(groups, return_inverse=True)[1]
-    residuals = np.bincount(members, right - share)
-    variance = float(residuals @ residuals) / len(right) ** 2
-    effective = share * (1 - share) / variance if variance > 1e-12 else len(residuals)
-    return wilson_interval(share, min(len(right), effective))
-
-
-def measure(scored: Scored) -> Metrics:
-    labelled = scored.truth.any(1)
-    truth, votes, names = scored.truth[labelled], scored.votes[labelled], scored.info.classes
-    segments = [segment for segment in scored.segments if segment.labels]
-    first, top5 = (scored.task.in_top(count, votes, truth) for count in (1, 5))
-    right = np.asarray(first.all(1))
-    groups = np.array([segment.group or segment.recording for segment in segments])
-    fold_of = np.array([segment.fold for segment in segments])
+def measure(scored: Scored, calibrated: Scored | None = None) -> Metrics:
+    """`calibrated` is the same clips at the temperature and thresholds to judge. Figures of rank need neither."""
+    judged, labelled = calibrated or scored, scored.truth.any(1)
+    first, top5 = (scored.task.in_top(count, scored.votes[labelled], scored.truth[labelled]) for count in (1, 5))
+    right, groups = judged.is_answer_right, scored.groups
     folds = [
-        FoldResult(fold, float(right[own].mean()), accuracy_interval(right[own], groups[own]), int(own.sum()))
-        for fold in np.unique(fold_of).tolist()
-        for own in [fold_of == fold]
+        FoldResult(fold, float(right[own].mean()), proportion_interval(right[own], groups[own]), int(own.sum()))
+        for fold in np.unique(scored.folds).tolist()
+        for own in [scored.folds == fold]
     ]
-    reported = np.stack([windows.max(0) for windows in scored.windows]) >= np.array(scored.info.thresholds)
-    predicted = reported[labelled] if isinstance(scored.task, MultiLabel) else scored.task.chosen(votes)
-    hits, claimed, present = ((predicted & truth).sum(0), predicted.sum(0), truth.sum(0))
-    classes = [
-        ClassResult(
-            names[c], int(present[c]), float(hits[c] / claimed[c]) if claimed[c] else None, float(hits[c] / present[c])
-        )
-        for c in np.flatnonzero(present)
-    ]
-    mistakes = confusion_counts(scored) * ~np.eye(len(names), dtype=bool)
+    predicted = judged.detected if isinstance(scored.task, MultiLabel) else judged.answers
+    counts, names = confusion_counts(judged)
+    mistakes = counts * ~np.eye(len(names), dtype=bool)
     worst = np.unravel_index(np.argsort(-mistakes, None, kind="stable")[:_CONFUSED_PAIRS], mistakes.shape)
     average_precision, auc = _ranking_scores(scored)
     heads = [
@@ -112,41 +112,97 @@ def measure(scored: Scored) -> Metrics:
     ]
     return Metrics(
         accuracy=float(right.mean()),
-        interval=accuracy_interval(right, groups),
-        balanced_accuracy=float(np.mean([right[column].mean() for column in truth.T if column.any()])),
+        interval=proportion_interval(right, groups),
+        balanced_accuracy=float(np.mean([right[own].mean() for own in (*scored.truth.T, ~labelled) if own.any()])),
+        top1_accuracy=float(first.all(1).mean()),
         top5_accuracy=float(top5.all(1).mean()),
         mean_average_precision=average_precision,
         auc=auc,
         d_prime=sqrt(2) * NormalDist().inv_cdf(auc) if auc is not None and 0 < auc < 1 else None,
         heads=heads,
-        clips=len(right),
+        clips=int(labelled.sum()),
         background_clips=int((~labelled).sum()),
-        background_unlabelled=None if labelled.all() else float(1 - reported[~labelled].any(1).mean()),
+        background_unlabelled=None if labelled.all() else float(right[~labelled].mean()),
+        detection=_detection(scored, predicted) if scored.is_detection else None,
         folds=folds,
-        classes=classes,
+        classes=_class_results(scored, predicted),
         confused=[
             Confusion(names[a], names[b], int(mistakes[a, b])) for a, b in zip(*worst, strict=True) if mistakes[a, b]
         ],
     )
 
 
-def confusion_counts(scored: Scored) -> NDArray[np.int64]:
-    """[true, predicted]. In each head, a clip with several labels counts once: as right, or against its first."""
-    counts = np.zeros((scored.truth.shape[1],) * 2, np.int64)
+def confusion_counts(scored: Scored) -> tuple[NDArray[np.int64], list[str]]:
+    """[true, predicted], and their names. In each head, a clip of several labels is right, or against its first."""
+    names = scored.info.classes
+    counts, none = np.zeros((len(names) + 1,) * 2, np.int64), len(names)
     for head in scored.task.heads.values():
-        labelled = scored.truth[:, head].any(1)
-        truth, predicted = scored.truth[labelled, head], scored.votes[labelled, head].argmax(1)
-        true = np.where(truth[np.arange(len(truth)), predicted], predicted, truth.argmax(1))
-        np.add.at(counts[head, head], (true, predicted), 1)
-    return counts
+        truth, answers = scored.truth[:, head], scored.answers[:, head]
+        true, predicted = (np.where(own.any(1), (head.start or 0) + own.argmax(1), none) for own in (truth, answers))
+        np.add.at(counts, (np.where((truth & answers).any(1), predicted, true), predicted), 1)
+    return (counts, [*names, BACKGROUND]) if scored.is_detection else (counts[:-1, :-1], names)
 
 
-def reliability_bins(scored: Scored, votes: Scores) -> list[tuple[float, float, int]]:
+def trade_offs(scored: Scored) -> dict[str, list[OperatingPoint]]:
+    """For each class taken alone, what a range of thresholds would find. The model's own is among them."""
+    background, points = ~scored.truth.any(1), {}
+    for name, own, peaks, is_class in zip(
+        scored.info.classes, scored.info.thresholds, scored.peaks.T, scored.truth.T, strict=True
+    ):
+        thresholds = np.unique([*_THRESHOLDS_SHOWN, own])
+        counts = (count_reaching(peaks[rows], thresholds) for rows in (is_class, background, ~is_class & ~background))
+        points[name] = list(map(OperatingPoint, thresholds.tolist(), *(column.tolist() for column in counts)))
+    return points
+
+
+def reliability_bins(scored: Scored) -> list[tuple[float, float, int]]:
     """(mean probability, share right, clips) of the most probable class, in equal ranges of probability."""
-    stated, right = votes.max(1), scored.truth[np.arange(len(votes)), votes.argmax(1)]
-    places = (stated * _CALIBRATION_BINS).astype(int).clip(max=_CALIBRATION_BINS - 1)
-    members = (places == place for place in np.unique(places))
-    return [(float(stated[own].mean()), float(right[own].mean()), int(own.sum())) for own in members]
+    from sklearn.calibration import calibration_curve
+
+    stated = scored.votes.max(1).clip(0, 1)
+    right = scored.truth[np.arange(len(stated)), scored.votes.argmax(1)]
+    shares, means = calibration_curve(right, stated, pos_label=True, n_bins=_CALIBRATION_BINS)
+    places = np.searchsorted(np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1], stated)  # it does not give its counts
+    return list(zip(means.tolist(), shares.tolist(), np.unique(places, return_counts=True)[1].tolist(), strict=True))
+
+
+def _class_results(scored: Scored, predicted: Truth) -> list[ClassResult]:
+    from sklearn.metrics import precision_recall_fscore_support
+
+    # With one more column, scikit-learn takes even a single class's matrix for multi-label.
+    padded = (np.pad(matrix, ((0, 0), (0, 1))) for matrix in (scored.truth, predicted))
+    precisions, recalls, _, clips = precision_recall_fscore_support(*padded, zero_division=np.nan)
+    precisions[scored.truth.all(0).nonzero()] = np.nan  # with no negatives, it could only be 100%
+    alarms = predicted[~scored.truth.any(1)].sum(0)
+    return [
+        ClassResult(name, int(clips[c]), _defined(precisions[c]), _defined(recalls[c]), int(alarms[c]))
+        for c, name in enumerate(scored.info.classes)
+        if clips[c] or alarms[c]
+    ]
+
+
+def _defined(share: float) -> float | None:
+    return None if np.isnan(share) else float(share)
+
+
+def _detection(scored: Scored, predicted: Truth) -> Detection:
+    background, found = ~scored.truth.any(1), predicted[scored.truth]
+    alarms, seconds = predicted[background].any(1), float(scored.seconds[background].sum())
+    rate = interval = None
+    if seconds:
+        clips_an_hour = 3600 * len(alarms) / seconds
+        low, high = proportion_interval(alarms, scored.groups[background])
+        rate, interval = float(alarms.mean()) * clips_an_hour, (low * clips_an_hour, high * clips_an_hour)
+    return Detection(
+        hits=int(found.sum()),
+        misses=int((~found).sum()),
+        recall=float(found.mean()),
+        recall_interval=proportion_interval(found, scored.groups[scored.truth.nonzero()[0]]),
+        false_alarms=int(alarms.sum()),
+        background_seconds=seconds,
+        false_alarms_per_hour=rate,
+        false_alarms_per_hour_interval=interval,
+    )
 
 
 def _ranking_scores(scored: Scored) -> tuple[float, float | None]:

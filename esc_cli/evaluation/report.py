@@ -5,18 +5,16 @@ import csv
 import io
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
 import jinja2
 import numpy as np
 import soundfile
 
 from esc_cli.audio.spectrum import overview
+from esc_cli.evaluation.evaluate import Evaluation, hourly
+from esc_cli.evaluation.metrics import reliability_bins, trade_offs
 from esc_cli.evaluation.run_folder import LOG_FILE
 from esc_cli.plots import results
-
-if TYPE_CHECKING:
-    from esc_cli.evaluation.evaluate import Evaluation
 
 _MISTAKES_SHOWN = 12
 _PLAYABLE_RATES = (8000, 48_000)
@@ -33,14 +31,17 @@ class _Mistake:
     speed: float
 
 
-def render_report(evaluation: "Evaluation", confusion: bytes) -> str:
+def render_report(evaluation: Evaluation, confusion: bytes) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"
-    bins, losses = evaluation.calibration(), _losses(evaluation)
+    environment.filters["hourly"] = hourly
+    bins, losses = reliability_bins(evaluation.calibrated), _losses(evaluation)
     return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
         evaluation=evaluation,
         metrics=evaluation.metrics,
-        info=evaluation.scored.info,
+        info=evaluation.deployed.info,
+        weakest_first=sorted(evaluation.metrics.classes, key=lambda own: min(own.recall or 0, own.precision or 0)),
+        trade_offs=trade_offs(evaluation.deployed) if evaluation.scored.needs_thresholds else {},
         confusion=_inline(confusion, "image/png"),
         curves=losses and _inline(results.learning_curves(losses), "image/png"),
         reliability=_inline(results.reliability(bins), "image/png"),
@@ -54,19 +55,21 @@ def _inline(data: bytes, kind: str) -> str:
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"
 
 
-def _losses(evaluation: "Evaluation") -> dict[str, list[float]]:
+def _losses(evaluation: Evaluation) -> dict[str, list[float]]:
     logs = sorted(evaluation.recipe.run.glob(f"*/{LOG_FILE}"))
     return {
         log.parent.name: [float(row["loss"]) for row in csv.DictReader(log.read_text().splitlines())] for log in logs
     }
 
 
-def _confident_mistakes(evaluation: "Evaluation") -> list[_Mistake]:
-    scored, store = evaluation.scored, evaluation.store
-    predicted, confidence = scored.votes.argmax(1), scored.votes.max(1)
-    is_wrong = ~scored.is_right & (scored.truth.any(1) | (confidence >= np.array(scored.info.thresholds)[predicted]))
+def _confident_mistakes(evaluation: Evaluation) -> list[_Mistake]:
+    scored, store = evaluation.judged, evaluation.store
+    answers = scored.describe(scored.answers)
+    # A miss is the more confident, the lower its probability.
+    confidence = np.array([probability if names else 1 - probability for names, probability in answers])
+    wrong = [index for index in np.argsort(-confidence) if not scored.is_answer_right[index]]
     mistakes = []
-    for index in [index for index in np.argsort(-confidence) if is_wrong[index]][:_MISTAKES_SHOWN]:
+    for index in wrong[:_MISTAKES_SHOWN]:
         segment, rate = scored.segments[index], 2 * scored.info.bandwidth_hz
         samples = store.samples(segment, rate)
         # Ultrasound is played slowly, as bat workers listen to it.
@@ -77,8 +80,8 @@ def _confident_mistakes(evaluation: "Evaluation") -> list[_Mistake]:
             _Mistake(
                 segment.file,
                 ", ".join(segment.labels) or "background",
-                ", ".join(scored.answers[index][0]),
-                scored.answers[index][1],
+                ", ".join(answers[index][0]) or "background",
+                answers[index][1],
                 _inline(results.thumbnail(overview([samples], len(samples), columns=400, frame=256)), "image/jpeg"),
                 _inline(sound.getvalue(), "audio/flac"),
                 play_rate / rate,

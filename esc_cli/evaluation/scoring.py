@@ -1,6 +1,5 @@
 """Model files run over prepared clips, through the scorer that `predict` uses."""
 
-from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,11 +10,12 @@ from numpy.typing import NDArray
 from esc_cli.data.store import Segment, Store
 from esc_cli.errors import UsageError
 from esc_cli.evaluation.overlap import already_heard, is_fair
+from esc_cli.inference.events import SILENCE_PEAK
 from esc_cli.inference.model_file import Heard, ModelInfo, fold_models, plain_name
 from esc_cli.inference.scorer import Scorer
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
-from esc_cli.tasks import Scores, Task, Truth
+from esc_cli.tasks import MultiLabel, Scores, Task, Truth
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,9 @@ class Scored:
     truth: Truth
     windows: list[Scores]  # for each segment, [windows, classes]
     already_heard: int  # segments that the model, or the one it started from, was trained on
+    sample_rate: int  # of the segments
+    was_taught_background: bool = True  # false where the background was scored by a model that had heard none
+    clip_thresholds: NDArray[np.float64] | None = None  # [clips, classes], in place of the model's
 
     @cached_property
     def task(self) -> Task:
@@ -35,27 +38,74 @@ class Scored:
         return is_fair(self.already_heard, len(self.segments))
 
     @cached_property
+    def folds(self) -> NDArray[np.int64]:
+        return np.array([segment.fold for segment in self.segments])
+
+    @cached_property
+    def groups(self) -> NDArray[np.str_]:
+        return np.array([segment.group or segment.recording for segment in self.segments])
+
+    @cached_property
+    def seconds(self) -> NDArray[np.float64]:
+        return np.array([segment.length / self.sample_rate for segment in self.segments])
+
+    @cached_property
+    def is_audible(self) -> NDArray[np.bool_]:
+        """`predict` gives no label to a clip that is silent or too short."""
+        is_loud = np.array([segment.peak >= SILENCE_PEAK for segment in self.segments])
+        return np.asarray(is_loud & (self.seconds >= self.info.shortest_seconds))
+
+    @cached_property
+    def is_detection(self) -> bool:
+        """Whether "no label" is one of the answers. With one class it must be, or every answer would be right."""
+        return len(self.info.classes) == 1 or not self.truth.any(1).all()
+
+    @property
+    def needs_thresholds(self) -> bool:
+        return self.is_detection or isinstance(self.task, MultiLabel)
+
+    @cached_property
     def votes(self) -> Scores:
         return np.stack([windows.mean(0) for windows in self.windows])
+
+    @cached_property
+    def peaks(self) -> Scores:
+        return np.asarray(np.stack([windows.max(0) for windows in self.windows]) * self.is_audible[:, None])
+
+    @cached_property
+    def detected(self) -> Truth:
+        """As in `predict`, a class is present when any one window reaches its threshold."""
+        thresholds = self.info.thresholds if self.clip_thresholds is None else self.clip_thresholds
+        return self.peaks >= np.array(thresholds, np.float32)
+
+    @cached_property
+    def top_classes(self) -> Truth:
+        return self.task.chosen(self.votes)
+
+    @cached_property
+    def answers(self) -> Truth:
+        """Each head's most probable class. In detection, as in `predict`, only of those present: so maybe none."""
+        if not self.is_detection:
+            return self.top_classes
+        return self.task.chosen(np.where(self.detected, self.votes, -1)) & self.detected
+
+    @cached_property
+    def is_answer_right(self) -> NDArray[np.bool_]:
+        """For background, the right answer is none."""
+        is_true = (self.answers & self.truth).sum(1) == len(self.task.heads)
+        return np.where(self.truth.any(1), is_true, ~self.answers.any(1))
 
     @cached_property
     def is_right(self) -> NDArray[np.bool_]:
         """For each clip, whether every head's most probable class is a true one."""
         return np.asarray(self.task.in_top(1, self.votes, self.truth).all(1))
 
-    @cached_property
-    def answers(self) -> list[tuple[list[str], float]]:
-        """For each clip, every head's most probable class, and the probability of them all."""
+    def describe(self, answers: Truth) -> list[tuple[list[str], float]]:
+        """Each answer's class names and probability; with no answer, the probability of the best that was rejected."""
         return [
-            ([self.info.classes[index] for index in np.flatnonzero(chosen)], float(votes[chosen].prod()))
-            for votes, chosen in zip(self.votes, self.task.chosen(self.votes), strict=True)
+            ([self.info.classes[c] for c in np.flatnonzero(own)], float(votes[own if own.any() else top].prod()))
+            for votes, own, top in zip(self.votes, answers, self.top_classes, strict=True)
         ]
-
-
-def held_out_segments(store: Store, folds: Container[int]) -> list[Segment]:
-    # Background in one fold alone would be judged by the one model that was taught none, unlike the final one.
-    tests_background = len({segment.fold for segment in store.segments if not segment.labels}) > 1
-    return [segment for segment in store.segments if segment.fold in folds and (segment.labels or tests_background)]
 
 
 def score_folds(run: Path, store: Store, meter: Meter, only: int | None = None) -> Scored:
@@ -66,7 +116,7 @@ def score_folds(run: Path, store: Store, meter: Meter, only: int | None = None) 
             f"{run} has no finished fold, so none of its own data is fit to test it on. "
             "Train with `--fold all`, or give new labelled data with --data."
         )
-    tested = held_out_segments(store, models)
+    tested = [segment for segment in store.segments if segment.fold in models]
     meter.start("Scoring", len(tested))
     segments, windows, heard = [], [], 0
     for fold, path in models.items():
@@ -74,13 +124,9 @@ def score_folds(run: Path, store: Store, meter: Meter, only: int | None = None) 
         segments += held_out
         windows += _score(scorer, store, held_out, meter)
         heard += len(already_heard(held_out, Heard.from_metadata(scorer.metadata).marks))
-    return Scored(
-        scorer.info,
-        segments,
-        _truth(segments, {c: i for i, c in enumerate(store.classes)}, scorer.info),
-        windows,
-        heard,
-    )
+    truth = _truth(segments, {name: index for index, name in enumerate(store.classes)}, scorer.info)
+    was_taught = len({segment.fold for segment in store.segments if not segment.labels}) > 1
+    return Scored(scorer.info, segments, truth, windows, heard, store.sample_rate, was_taught)
 
 
 def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
@@ -105,9 +151,8 @@ def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
     segments = [s for s in store.segments if not s.labels or len(columns.keys() & s.labels) >= len(task.heads)]
     meter.start("Scoring", len(segments))
     overlap = len(already_heard(segments, Heard.from_metadata(scorer.metadata).marks))
-    return Scored(
-        scorer.info, segments, _truth(segments, columns, scorer.info), _score(scorer, store, segments, meter), overlap
-    )
+    truth, windows = _truth(segments, columns, scorer.info), _score(scorer, store, segments, meter)
+    return Scored(scorer.info, segments, truth, windows, overlap, store.sample_rate)
 
 
 def _score(scorer: Scorer, store: Store, segments: list[Segment], meter: Meter) -> list[Scores]:

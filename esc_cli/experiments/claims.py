@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import t
 
+from esc_cli.evaluation.intervals import clustered_variance, effective_groups
 from esc_cli.recipe.tables import AblationTable, Claim
 
 LEVEL = 0.05
@@ -60,22 +61,15 @@ def judge(
 def paired_test(differences: NDArray[np.float64], groups: NDArray[np.str_]) -> tuple[float, tuple[float, float], float]:
     """Mean of [seeds, clips], its 95% interval and p, by a t-test in which each recording and each seed counts once."""
     seeds, mean = len(differences), float(differences.mean())
-    names, members = np.unique(groups, return_inverse=True)
-    freedom: float = len(names) - 1
-    if freedom < 1:
+    if len(set(groups)) < 2:
         return mean, (-1.0, 1.0), 1.0
-
-    def over_recordings(values: NDArray[np.float64]) -> float:
-        """The variance of their mean."""
-        residuals = np.bincount(members, values - values.mean())
-        return float(residuals @ residuals) * len(names) / (len(names) - 1) / len(values) ** 2
-
+    freedom = max(1, effective_groups(groups) - 1)
     by_clip = differences.mean(0)
-    variance = by_recordings = over_recordings(by_clip)
+    variance = by_recordings = clustered_variance(by_clip, groups)
     if seeds > 1:
         by_seeds = float(differences.mean(1).var(ddof=1)) / seeds
         # Both hold the chance that a seed gets a clip right, which must count only once.
-        in_both = sum(over_recordings(own - by_clip) for own in differences) / (seeds * (seeds - 1))
+        in_both = sum(clustered_variance(own - by_clip, groups) for own in differences) / (seeds * (seeds - 1))
         if by_seeds > in_both:
             variance += by_seeds - in_both
             freedom = max(1, variance**2 / (by_recordings**2 / freedom + by_seeds**2 / (seeds - 1)))  # Satterthwaite

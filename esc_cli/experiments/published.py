@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from esc_cli.data.store import DATA_FOLDER, Store, find_store
-from esc_cli.evaluation.metrics import measure
+from esc_cli.evaluation.intervals import proportion_interval
 from esc_cli.evaluation.run_folder import RUNS_FOLDER, is_run_on, list_runs
 from esc_cli.evaluation.scoring import score_folds
 from esc_cli.experiments.formats import Sheet
@@ -75,8 +75,11 @@ def _measured(store: Store, meter: Meter) -> Iterator[_Row]:
     for run in list_runs():
         if fold_models(run) and is_run_on(run, store):
             scored = score_folds(run, store, meter)
-            found = measure(scored)
-            basis = f"measured on {store.name} up to {scored.info.bandwidth_hz:,} Hz, {len(found.folds)} fold(s)"
-            basis += f"; 95% interval {found.interval[0]:.1%} to {found.interval[1]:.1%}"
-            basis += "; not fair, as its starting model heard these clips" * (not scored.is_fair)
-            yield _Row(run.name, found.accuracy, None, scored.info.parameters, basis)
+            labelled = scored.truth.any(1)
+            right = scored.is_right[labelled]
+            low, high = proportion_interval(right, scored.groups[labelled])
+            basis = f"measured on {store.name} up to {scored.info.bandwidth_hz:,} Hz, {len(set(scored.folds))} fold(s)"
+            basis += f"; 95% interval {low:.1%} to {high:.1%}"
+            if not scored.is_fair:
+                basis += "; not fair, as its starting model heard these clips"
+            yield _Row(run.name, float(right.mean()), None, scored.info.parameters, basis)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from esc_cli.evaluation.metrics import accuracy_interval
+from esc_cli.evaluation.intervals import proportion_interval
 from esc_cli.experiments.claims import Verdict, detectable_difference, judge
 from esc_cli.experiments.runs import CellRuns
 from esc_cli.progress import Meter
@@ -61,7 +61,7 @@ def tabulate(table: CellRuns, seconds_left: Mapping[Path, float], meter: Meter) 
                 result,
                 status="done",
                 accuracy=float(hits.right.mean()),
-                interval=accuracy_interval(hits.right.mean(0), hits.groups),
+                interval=proportion_interval(hits.right.mean(0), hits.groups),
                 seed_accuracies=hits.right.mean(1).tolist(),
             )
         results[cell.row, cell.column] = result

@@ -14,7 +14,7 @@ from esc_cli.data.store import Segment, Store, find_store
 from esc_cli.errors import UsageError
 from esc_cli.evaluation.metrics import measure
 from esc_cli.evaluation.run_folder import is_run_on, training_data
-from esc_cli.evaluation.scoring import held_out_segments, score_new_data
+from esc_cli.evaluation.scoring import score_new_data
 from esc_cli.export.to_onnx import check_against_torch
 from esc_cli.export.to_torch import load_whole_model
 from esc_cli.files import atomic
@@ -38,7 +38,7 @@ class Trial:
 class Comparison:
     float32: Trial
     int8: Trial
-    agreement: float  # on the most probable class
+    agreement: float  # on the answer
     basis: str
 
 
@@ -69,16 +69,16 @@ def export_int8(run: str, out: Path, data: Path | None, meter: Meter) -> Compari
             pair = (sibling, draft if sibling == source else Path(scratch) / "fold.onnx")
             if sibling != source:
                 quantise(*pair, store, [segment for segment in store.segments if segment.fold != fold])
-            test = replace(store, segments=held_out_segments(store, [fold]))
+            test = replace(store, segments=[segment for segment in store.segments if segment.fold == fold])
             basis = f"fold {fold}'s model, quantised in the same way, on its held-out clips"
         before, after = (score_new_data(model, test, meter) for model in pair)
         if not folds:
-            basis = f"this model on {basis}" + ", clips of which it was trained on" * (not before.is_fair)
+            basis = f"this model on {basis}" + ("" if before.is_fair else ", clips of which it was trained on")
         trials = [
             Trial(model.stat().st_size / 1e6, measure(scored).accuracy, _milliseconds(model))
             for model, scored in ((source, before), (draft, after))
         ]
-    agreement = float((before.votes.argmax(1) == after.votes.argmax(1)).mean())
+    agreement = float((before.answers == after.answers).all(1).mean())
     return Comparison(trials[0], trials[1], agreement, f"{basis} ({len(before.segments):,} clips)")
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 FORMAT = 1
+LABELLED_SHARE = 0.9
 NETWORK_SECTIONS = ("audio", "frontend", "model")
 MEL_AUGMENTATIONS = ("warp", "equaliser_db", "reverb", "noise", "noise_db", "lowpass", "contrast", "mask")
 
@@ -130,7 +131,7 @@ class Train(Section):
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     final_model: bool = True
     reject_unfamiliar: bool = False
-    labelled_share: Annotated[Number, Field(gt=0, le=1)] = 0.9
+    labelled_share: Annotated[Number, Field(gt=0, le=1)] = LABELLED_SHARE
 
 
 class Recipe(Section):

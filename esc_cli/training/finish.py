@@ -48,8 +48,8 @@ def write_model(trainer: Trainer, run: Path, meter: Meter) -> None:
         thresholds=[default_threshold(plan.task, len(store.classes))] * len(store.classes),
     )
     if fold is None and _can_calibrate(plan, run):
-        sharpness, thresholds = calibrate(score_folds(run, store, meter), recipe.train.labelled_share)
-        info = replace(info, sharpness=sharpness, thresholds=thresholds, calibrated=True)
+        fit = calibrate(score_folds(run, store, meter), recipe.train.labelled_share)
+        info = replace(info, sharpness=fit.inverse_temperature, thresholds=fit.thresholds, calibrated=True)
     start = plan.starting_model(fold)
     inherited = start.heard.marks if start else []
     network = describe_network(recipe, plan.frontend_bandwidth_hz)

@@ -1,0 +1,93 @@
+"""An evaluation's files. Its own earlier ones are refreshed; one that the user changed is left alone."""
+
+import base64
+from hashlib import sha256
+from itertools import compress, count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from esc_cli.evaluation.evaluate import Evaluation
+from esc_cli.evaluation.metrics import confusion_counts
+from esc_cli.evaluation.report import render_report
+from esc_cli.evaluation.scoring import Scored
+from esc_cli.files import file_digest, write_bytes, write_text
+from esc_cli.plots.results import confusion_matrix
+from esc_cli.progress import Meter
+from esc_cli.recipe.save import save_recipe
+from esc_cli.spreadsheet import csv_line
+from esc_cli.tasks import Truth
+
+EVALUATE_FILE = "evaluate.yaml"
+PREDICTIONS_FILE = "predictions.csv"
+CONFUSION_FILE = "confusion.png"
+REPORT_FILE = "report.html"
+DIGESTS_FILE = ".evaluate.sha256"  # of every file that was written here, one a line
+
+
+def write_files(evaluation: Evaluation, meter: Meter) -> Path:
+    """Returns the report's path."""
+    folder, contents = evaluation.folder, _contents(evaluation)
+    own = {sha256(content).hexdigest() for content in contents.values()}
+    if (folder / DIGESTS_FILE).exists():
+        own |= set((folder / DIGESTS_FILE).read_text("utf-8").split())
+    elif (folder / EVALUATE_FILE).exists():
+        own |= _adopt_unrecorded(evaluation, contents, meter)
+    write_text(folder / DIGESTS_FILE, "\n".join(sorted(own)))  # first, so that a kill orphans no file
+    targets = {name: _free_path(folder / name, own) for name in contents}
+    for name, target in targets.items():
+        write_bytes(target, contents[name])
+        if target.name != name:
+            meter.say(f"{folder / name} was edited, so it is kept as it is. The new one is {target.name}.")
+    return targets[REPORT_FILE]
+
+
+def _contents(evaluation: Evaluation) -> dict[str, bytes]:
+    judged = evaluation.judged
+    confusion = confusion_matrix(*confusion_counts(judged), evaluation.title)
+    with TemporaryDirectory() as scratch:
+        recipe = Path(scratch, EVALUATE_FILE)
+        save_recipe(recipe, evaluation.recipe, data_fingerprint=evaluation.store.fingerprint)
+        return {
+            PREDICTIONS_FILE: "".join(_prediction_lines(judged, judged.answers)).encode(errors="backslashreplace"),
+            CONFUSION_FILE: confusion,
+            REPORT_FILE: render_report(evaluation, confusion).encode(errors="backslashreplace"),
+            EVALUATE_FILE: recipe.read_bytes(),
+        }
+
+
+def _prediction_lines(scored: Scored, answers: Truth) -> list[str]:
+    lines = [csv_line("file", "fold", "label", "predicted", "probability")]
+    for segment, (names, probability) in zip(scored.segments, scored.describe(answers), strict=True):
+        lines.append(
+            csv_line(segment.file, segment.fold, ";".join(segment.labels), ";".join(names), round(probability, 4))
+        )
+    return lines
+
+
+def _free_path(path: Path, own: set[str]) -> Path:
+    """The path, or the first numbered one beside it, that holds nothing or only what esc wrote."""
+    paths = (path.with_stem(f"{path.stem}-{number}") if number > 1 else path for number in count(1))
+    return next(path for path in paths if not path.exists() or (path.is_file() and file_digest(path) in own))
+
+
+def _adopt_unrecorded(evaluation: Evaluation, contents: dict[str, bytes], meter: Meter) -> set[str]:
+    """The digests of the files that may be replaced, in a folder from a release that recorded none."""
+    folder, scored = evaluation.folder, evaluation.scored
+    found = {name: (folder / name).read_bytes() for name in contents if (folder / name).is_file()}
+    # The table held each clip's most probable class, for the folds that were finished by then.
+    header, *rows = (line.encode(errors="backslashreplace") for line in _prediction_lines(scored, scored.top_classes))
+    lines = set(found.get(PREDICTIONS_FILE, b"").splitlines(keepends=True))
+    folds = {fold for fold, row in zip(scored.folds, rows, strict=True) if row in lines}
+    held = np.isin(scored.folds, list(folds)) & (scored.truth.any(1) | scored.was_taught_background)
+    own = [header + b"".join(compress(rows, held))]
+    if CONFUSION_FILE in found and base64.b64encode(found[CONFUSION_FILE]) in found.get(REPORT_FILE, b""):
+        own.append(found[CONFUSION_FILE])
+    # Nothing shows whether these two were edited, so a copy is kept.
+    for name in (REPORT_FILE, EVALUATE_FILE):
+        if name in found and found[name] != contents[name]:
+            write_bytes(copy := _free_path(folder / f"earlier-{name}", set()), found[name])
+            meter.say(f"The {name} of an earlier esc is kept as {copy}.")
+            own.append(found[name])
+    return {sha256(content).hexdigest() for content in own}
