@@ -1,3 +1,5 @@
+import os
+import struct
 from itertools import pairwise
 from pathlib import Path
 
@@ -5,11 +7,13 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies
 
+from esc_cli.audio.clock import clock_time, start_time
 from esc_cli.audio.decode import Recording
+from esc_cli.audio.find import sound_files
 from esc_cli.audio.samples import cut_spans, join
+from esc_cli.audio.source import BLOCK_FRAMES, SampleArray
 from esc_cli.audio.windows import clip_starts, slide, window_at
 from esc_cli.errors import AudioError
-from esc_cli.inference.clock import clock_time, start_time
 from esc_cli.inference.events import find_events
 from esc_cli.inference.model_file import ModelInfo
 from esc_cli.inference.scorer import Window
@@ -110,12 +114,111 @@ def test_a_playlist_is_not_followed():
         ("SM3__0__20240425$202300.wav", "2024-04-25T20:23:15.000"),
         ("2024-04-25T20:23:00.wav", "2024-04-25T20:23:15.000"),
         ("5E92B380.WAV", "2020-04-12T06:22:07.000"),
+        ("2024-04-25-birdnet-20:23:00.wav", "2024-04-25T20:23:15.000"),
+        ("2024-04-25-birdnet-RTSP_1-20:23:00.wav", "2024-04-25T20:23:15.000"),
+        ("20240425_202300T.WAV", "2024-04-25T20:23:15.000"),
+        ("20240425_202300_750.wav", "2024-04-25T20:23:15.750"),
+        ("20240425_202300_2.wav", "2024-04-25T20:23:15.000"),
+        ("5501.240425202300.wav", "2024-04-25T20:23:15.000"),
+        ("GLIDER_240425_202300.wav", "2024-04-25T20:23:15.000"),
+        ("S20240425T202300.750000+1000.wav", "2024-04-25T20:23:15.750"),
+        ("S20240425T202300750+1000_E20240425T212300750+1000.wav", "2024-04-25T20:23:15.750"),
+        ("1-100032-A-0.wav", None),
+        ("101415-3-0-2.wav", None),
         ("20241340_202300.wav", None),
         ("61234567.wav", None),
     ],
 )
 def test_clock_time_15_seconds_in(name, expected):
-    assert clock_time(start_time(name), 15) == expected
+    assert clock_time(start_time(Path(name)), 15) == expected
+
+
+def chunk(kind, body):
+    return kind + struct.pack("<I", len(body)) + body + bytes(len(body) % 2)
+
+
+def write_wav(name, samples, before=b"", after=b"", tag=1):
+    form = chunk(b"fmt ", struct.pack("<HHIIHH", tag, 1, sounds.RATE, 2 * sounds.RATE, 2, 16))
+    data = chunk(b"data", np.asarray(samples, "<i2").tobytes())
+    Path(name).write_bytes(chunk(b"RIFF", b"WAVE" + form + before + data + after))
+    return Path(name)
+
+
+# As long as the recorder's own, so that the samples start at byte 488.
+AUDIOMOTH = chunk(b"LIST", b"INFO" + chunk(b"ICMT", b"Recorded at 21:00:00 01/06/2025 (UTC+1) by AudioMoth".ljust(424)))
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        {"after": chunk(b"guan", b"GUANO|Version:1.0\nTimestamp: 2025-06-01 21:00:00+01:00\n")},
+        {"before": AUDIOMOTH},
+        {"before": chunk(b"bext", (bytes(320) + b"2025:06:0121-00-00").ljust(602, b"\0"))},
+    ],
+)
+def test_a_clock_in_the_metadata_counts_where_the_name_has_none(chunks):
+    assert str(start_time(write_wav("owl.wav", range(99), **chunks))) == "2025-06-01 21:00:00"
+    assert str(start_time(write_wav("20250601_210500.wav", range(99), **chunks))) == "2025-06-01 21:05:00"
+
+
+def test_a_triggered_audiomoth_file_gets_its_silences_back():
+    def marker(units):
+        return np.pad([1 if units >> bit & 1 else -1 for bit in range(32)], (0, 224))
+
+    first, second = (np.round(2**15 * sounds.make("knock", seed))[: 12 + 256 * 20 - 12 * seed] for seed in (0, 1))
+    stored = np.concatenate([first, marker(1234), second, marker(5)])
+    whole = np.concatenate([first, np.zeros(256 * 1234), second, np.zeros(256 * 5)]) / 2**15
+    with Recording(write_wav("renamed.wav", stored, AUDIOMOTH)) as recording:
+        assert recording.declared_seconds == len(whole) / sounds.RATE
+        assert np.array_equal(join(recording.blocks()), whole) and recording.damage is None
+    others = write_wav("other.wav", stored, AUDIOMOTH.replace(b"AudioMoth", b"a company"))
+    assert len(decode(others)[0]) == len(stored)
+
+
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE"])
+def test_a_big_endian_wav_sounds_like_a_little_endian_one(subtype):
+    stereo = np.stack([sounds.make("sweep"), sounds.make("beep")], 1)
+    big, little = (sounds.save(Path(f"{end}.wav"), stereo, subtype=subtype, endian=end) for end in ("BIG", "LITTLE"))
+    assert big.read_bytes().startswith(b"RIFX") and np.array_equal(decode(big)[0], decode(little)[0])
+    big.write_bytes(big.read_bytes()[:9000])
+    assert "cut short" in decode(big)[1]
+
+
+def test_a_recorders_own_format_is_listed_and_named_and_a_pipe_is_not():
+    write_wav("a.W4V", range(99), tag=0x5741)
+    write_wav("b.wav", range(99), tag=0x5741)
+    Path("c.wac").write_bytes(b"WAac" + bytes(99))
+    if hasattr(os, "mkfifo"):
+        os.mkfifo("d.wav")
+        Path("e.wav").symlink_to("d.wav")
+    for path, name in zip(sound_files(Path()), ("W4V", "W4V", "WAC"), strict=True):
+        with pytest.raises(AudioError, match=f"{name} format.*convert it to WAV with Kaleidoscope"):
+            decode(path)
+
+
+def hum(blocks):
+    return (0.4 * np.cos(2 * np.pi * np.arange(blocks * BLOCK_FRAMES) / 128)).astype(np.float32)
+
+
+def test_inverted_stereo_keeps_its_polarity_whichever_channel_is_louder():
+    tone = hum(4)
+    balance = np.linspace(-0.1, 0.1, len(tone))
+    stereo = np.stack([tone * (1 + balance), -tone * (1 - balance)], 1)
+    assert np.allclose(decode(sounds.save(Path("x.wav"), stereo, subtype="FLOAT"))[0], tone, atol=1e-5)
+
+
+def test_one_sound_out_of_phase_does_not_turn_a_channel_over():
+    stereo = np.stack([hum(3), hum(3)], 1)
+    stereo[:BLOCK_FRAMES] *= [0.5, -0.25]
+    assert np.allclose(decode(sounds.save(Path("x.wav"), stereo, subtype="FLOAT"))[0], stereo.mean(1), atol=1e-6)
+
+
+def test_inversion_that_shows_late_is_found_and_makes_no_click():
+    common = 0.1 * hum(3)  # as from the mains, and the same in both channels
+    sound = np.pad(sounds.make("sweep", seconds=4), (2 * BLOCK_FRAMES - 64_000, BLOCK_FRAMES))
+    mono = join(SampleArray(np.stack([common + sound, common - sound], 1), sounds.RATE, None).blocks())
+    assert np.allclose(mono[BLOCK_FRAMES + 2000 :], sound[BLOCK_FRAMES + 2000 :], atol=1e-6)
+    assert np.abs(np.diff(mono[: BLOCK_FRAMES + 2000])).max() < 1.1 * np.diff(common).max()
 
 
 def test_sound_past_a_stale_wav_header_is_read():
