@@ -1,22 +1,28 @@
 """Writing that never leaves half a file under its final name, and knowing a file by its contents."""
 
+import errno
 import hashlib
 import os
 import re
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from esc_cli.errors import UsageError
+
+_DRAFT_TAIL = r"\.[0-9a-f]{8}\.partial"
+_STEM_BYTES = 120
+_REPLACE_WAITS = (0.02, 0.1, 0.4)  # seconds
 
 
 @contextmanager
 def atomic(target: Path, keep: bool = True) -> Iterator[Path]:
     """Yield a hidden path to write a file or folder to; it becomes `target` only on success."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.stem[:60]}.{uuid.uuid4().hex[:8]}.partial{target.suffix}")
+    draft = target.with_name(f"{_draft_stem(target)}.{uuid.uuid4().hex[:8]}.partial{target.suffix}")
     try:
         yield draft
         if not keep:
@@ -25,9 +31,30 @@ def atomic(target: Path, keep: bool = True) -> Iterator[Path]:
             # Without this, a power cut can leave the new name pointing at no data.
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
-        draft.replace(target)
+        _replace(draft, target)
     finally:
         _remove(draft)
+
+
+def _draft_stem(target: Path) -> str:
+    """Short enough for a file's name, and no other target's."""
+    stem = os.fsencode(target.stem)
+    return f".{target.stem if len(stem) <= _STEM_BYTES else hashlib.sha256(stem).hexdigest()[:16]}"
+
+
+def _replace(draft: Path, target: Path) -> None:
+    """Windows replaces no folder, not even an empty one, and no file that is open. A virus scanner soon lets go."""
+    if draft.is_dir() and target.is_dir():
+        target.rmdir()
+    for wait in _REPLACE_WAITS:
+        with suppress(PermissionError):
+            draft.replace(target)
+            return
+        time.sleep(wait)
+    try:
+        draft.replace(target)
+    except PermissionError:
+        raise PermissionError(errno.EBUSY, "it is open in another program, or protected", str(target)) from None
 
 
 def write_text(target: Path, text: str) -> None:
@@ -46,11 +73,12 @@ def exclusive(target: Path, wait: bool = False) -> Iterator[None]:
     except Timeout:
         raise UsageError(f"Another esc is writing {target}. Wait for it, or choose another --out.") from None
     with lock:
-        beside = [path for path in target.parent.iterdir() if path.name.startswith(f".{target.stem[:60]}.")]
-        inside = list(target.iterdir()) if target.is_dir() else []
-        for path in beside + inside:
-            if path.match(".*.????????.partial*"):
-                _remove(path)
+        own = re.compile(re.escape(_draft_stem(target)) + _DRAFT_TAIL + re.escape(target.suffix))
+        drafts = [path for path in target.parent.iterdir() if own.fullmatch(path.name)]
+        if target.is_dir():
+            drafts += [path for path in target.iterdir() if re.match(rf"\..*{_DRAFT_TAIL}", path.name)]
+        for path in drafts:
+            _remove(path)
         yield
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from esc_cli import Classifier
+from esc_cli import Classifier, Options
+from esc_cli.audio.samples import join, resample
 from esc_cli.inference.model_file import BUNDLED, EXAMPLE_SOUND
 from tests import sounds
 from tests.conftest import esc, predictions
@@ -85,6 +86,43 @@ def test_a_short_real_sound_in_a_long_quiet_is_found(clip):
     found = Classifier().classify(quiet, rate)
     assert (found.label, len(found.events)) == (label, 1)
     assert 199.9 < found.events[0].start < found.events[0].end < 200.1 + len(part) / rate
+
+
+@needs_ffmpeg
+def test_the_default_track_is_heard():
+    shutil.copy(EXAMPLE_SOUND, "siren.flac")
+    tracks = "-f lavfi -i anullsrc=d=4 -i siren.flac -map 0 -map 1 -disposition:a:0 0 -disposition:a:1 default"
+    for name in ("two.mp4", "two.mkv"):
+        ffmpeg(f"{tracks} -c:a aac", name)
+        assert predictions(name)[0]["label"] == "siren"
+
+
+def bat(seconds, rate):
+    """Calls at 45 kHz, over the faint rumble that every recorder has."""
+    time = np.arange(seconds * rate) / rate
+    calls = 0.5 * np.sin(2 * np.pi * 45_000 * time) * np.sin(2 * np.pi * 5 * time) ** 16
+    return calls + 5e-4 * np.sin(2 * np.pi * np.cumsum(60 + 20 * np.sin(time)) / rate)
+
+
+def test_ultrasound_gets_no_label_but_the_cause():
+    sounds.save(Path("bat.wav"), bat(2, 192_000), 192_000)
+    (record,) = predictions("bat.wav", "--threshold", 0.001)
+    assert (record["label"], record["events"]) == (None, []) and "above 8 kHz" in record["note"]
+    for form in ("table", "csv", "raven"):
+        assert "above 8 kHz" in esc("predict", "bat.wav", "--format", form).output
+
+
+@pytest.mark.parametrize("gain", [1, 0.1])
+def test_only_the_windows_that_hold_nothing_but_ultrasound_go_unlabelled(gain):
+    rate, (siren, siren_rate) = 192_000, soundfile.read(EXAMPLE_SOUND, dtype="float32")
+    night, siren = bat(40, rate), gain * join(resample([siren], siren_rate, rate))
+    night[20 * rate :][: len(siren)] += siren
+    found = Classifier().classify(night, rate)
+    assert found.label == "siren" and "of 11 windows" in found.note
+    anything = Classifier(options=Options(threshold=0.001)).events(night, rate)
+    assert all(14 < event.start < event.end < 30 for event in anything)
+    alone = Classifier().classify(0.01 * siren, rate)
+    assert (alone.label, alone.note) == ("siren", None)
 
 
 @needs_ffmpeg

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from esc_cli.data.store import Store
+from esc_cli.files import atomic, exclusive, write_text
 from tests import sounds
 from tests.conftest import ESC, TINY, esc, esc_process
 
@@ -63,6 +64,41 @@ def test_without_room_to_write_nothing_half_done_is_left(source, data, run, comm
     left = [path.name for path in Path().rglob("[!.]*") if path.is_file()]
     assert left == (["recipe.yaml"] if command == "train" else []) and not list(Path().rglob("*partial*"))
     esc(command, *words, "--out", "out")
+
+
+def test_clips_without_room_end_in_one_message():
+    result = capped(resource.RLIMIT_FSIZE, 3000, "predict", "--example", "--clips")
+    assert result.returncode == 1 and "Free some space" in result.stderr and not list(Path().rglob("*.wav"))
+
+
+@pytest.mark.parametrize("stem", ["events", "ü" * 110])
+def test_only_a_targets_own_drafts_are_cleared(stem):
+    with atomic(Path(f"{stem}.csv"), keep=False) as draft:
+        draft.touch()
+        for sibling in (f"{stem}.jsonl", stem, f"{stem}2.csv", f"{stem}.old.csv"):
+            with exclusive(Path(sibling)):
+                assert draft.exists()
+        with exclusive(Path(f"{stem}.csv")):
+            assert not draft.exists()
+
+
+def test_writing_by_the_rules_of_windows(monkeypatch):
+    """There nothing replaces a folder or an open file."""
+    replace, refusals = Path.replace, [1]
+
+    def strict_replace(draft, target):
+        if target.is_dir() or (refusals and refusals.pop()):
+            raise PermissionError(13, "Access is denied")
+        return replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", strict_replace)
+    Path("empty").mkdir()
+    with atomic(Path("empty")) as draft:
+        write_text(draft / "log.csv", "first")
+    refusals += [1] * 99
+    with pytest.raises(PermissionError, match="open in another program"):
+        write_text(Path("empty/log.csv"), "second")
+    assert [path.read_text() for path in Path("empty").iterdir()] == ["first"]
 
 
 def as_an_ordinary_user(*words):

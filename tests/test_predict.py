@@ -1,12 +1,15 @@
+import codecs
 import csv
 import io
 import json
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +17,7 @@ import pytest
 import soundfile
 
 import esc_cli
+from esc_cli.commands.display import say_next
 from esc_cli.labels.formats import read_annotations
 from tests import sounds
 from tests.conftest import ESC, esc, esc_process, predictions
@@ -144,6 +148,98 @@ def test_plots_and_clips(run):
     assert [(clip.samplerate, clip.duration) for clip in clips] == [(44_100, pytest.approx(4, abs=0.4))] * 2
 
 
+def test_a_plot_replaces_only_a_plot(run, recording):
+    words = ["predict", recording, "--model", run, "--plot", "figure.png"]
+    esc(*words)
+    esc(*words, "--threshold", 0.3)
+    Path("figure.png").write_bytes(b"\x89PNG of my own")
+    for more in ([], ["--out", "found.csv"], ["--out", "found.csv"]):
+        assert "did not draw it" in esc(*words, *more, exit_code=2).stderr
+    assert Path("figure.png").read_bytes() == b"\x89PNG of my own"
+    assert "no .pdf" in esc(*words[:-1], "figure.pdf", exit_code=2).stderr
+
+
+def test_two_models_clips_and_pictures_never_mix(run, recording):
+    first, second = ["predict", "--model", run], ["predict", "--model", run / "fold1"]
+    other = sounds.save(Path("other.wav"), sounds.make("knock"))
+    esc(*first, recording, "--clips", "--plot")
+    esc(*first, other, "--clips", "--plot", "--classes", "knock")
+    clips = {path: path.read_bytes() for path in Path("clips").rglob("*.wav")}
+    assert "another model" in esc(*second, recording, "--clips", exit_code=2).stderr
+    assert "other settings" in esc(*first, recording, "--clips", "--merge-gap", 30, exit_code=2).stderr
+    assert len(clips) == 3 and clips == {path: path.read_bytes() for path in Path("clips").rglob("*.wav")}
+    assert "another model's pictures" in esc(*second, recording, "--plot", exit_code=2).stderr
+    for number, path in enumerate(clips):
+        path.rename(f"{number}.wav")
+    esc(*second, recording, other, "--clips", "--plot")
+    assert len(list(Path("plots").iterdir())) == 2
+
+
+def test_a_label_in_another_script_is_drawn_with_a_font_that_has_it(monkeypatch):
+    from fontTools.fontBuilder import FontBuilder
+    from fontTools.pens.ttGlyphPen import TTGlyphPen
+
+    from esc_cli.plots import canvas, timeline
+
+    pen = TTGlyphPen(None)
+    pen.moveTo((0, 0))
+    pen.lineTo((500, 900))
+    pen.lineTo((999, 0))
+    pen.closePath()
+    font = FontBuilder(1000)
+    font.setupGlyphOrder([".notdef", "dog"])
+    font.setupCharacterMap({ord("犬"): "dog"})
+    font.setupGlyf({".notdef": TTGlyphPen(None).glyph(), "dog": pen.glyph()})
+    font.setupHorizontalMetrics(dict.fromkeys([".notdef", "dog"], (1000, 0)))
+    font.setupHorizontalHeader(ascent=900, descent=-100)
+    font.setupNameTable({"familyName": "One Glyph", "styleName": "Regular", "psName": "OneGlyph"})
+    font.setupOS2()
+    font.setupPost()
+    font.save("font.ttf")
+    monkeypatch.setattr(canvas, "_system_fonts", lambda: [str(Path("font.ttf").resolve())])
+    canvas._family_with.cache_clear()
+    assert canvas.caption("é犬猫") == "é犬\\u732b"
+    with warnings.catch_warnings(action="error"):  # matplotlib warns of each box that it draws
+        timeline.draw_timeline(Path("x.png"), "犬.wav", np.ones((9, 9), np.float32), 9, 8000, [(1, 2, "犬猫", 1)])
+    canvas._family_with.cache_clear()
+
+
+def test_out_holds_what_its_name_says(run, recording):
+    words = ["predict", "--model", run, recording, sounds.save(Path("b.wav"), sounds.make("beep")), "--out"]
+    for name in ("x.json", "x.tsv", "x.csv"):
+        esc(*words, name)
+    assert json.loads(Path("x.json").read_text()) == predictions(*words[1:-1])
+    with Path("x.tsv").open() as tabs, Path("x.csv").open() as commas:
+        rows = list(csv.DictReader(tabs, delimiter="\t"))
+        assert rows == list(csv.DictReader(commas)) and [row["file"] for row in rows] == [recording.name] * 2 + [
+            "b.wav"
+        ]
+    for refused in (["y.xlsx"], ["y.HTML"], ["y.wav"], ["y.csv", "--format", "table"]):
+        assert "give --out a" in esc(*words, *refused, exit_code=2).stderr.lower()
+        assert not list(Path().glob("*y.*"))
+
+
+def test_letters_beyond_ascii_reach_excel_and_a_windows_pipe(run):
+    words = ["predict", "--model", run, sounds.save(Path("étang 犬.wav"), sounds.make("beep")), "--format", "csv"]
+    esc(*words, "--out", "found.csv")
+    piped = esc_process(*words, env=os.environ | {"PYTHONIOENCODING": "cp1252"}).stdout
+    assert "étang 犬.wav" in piped.decode() and Path("found.csv").read_bytes() == codecs.BOM_UTF8 + piped
+
+
+def test_the_next_command_is_quoted_for_cmd_exe(monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        say_next(["train", "--data", "data\\owls", "--out", "R&D\\my run\\"])
+    assert capsys.readouterr().err.strip() == r'Next: esc train --data data\owls --out "R&D\my run\\"'
+
+
+def test_a_run_with_no_final_model_says_so(run):
+    shutil.copytree(run, "stopped", ignore=shutil.ignore_patterns("final"))
+    message = esc("predict", "--example", "--model", "stopped").stderr
+    assert "unfinished" in message and "uncalibrated" in message
+    assert "calibrated" not in esc("predict", "--example", "--model", run).stderr
+
+
 def test_a_killed_batch_resumes_to_the_same_output(run):
     first = sounds.save(Path("card/00.wav"), sounds.scene(60, (9, "beep", 1)))
     for number in range(1, 12):
@@ -190,7 +286,8 @@ def test_a_piped_48_khz_stereo_microphone_gives_events_while_it_runs(run):
         process.stdin.flush()
         assert select.select([process.stdout], [], [], 60)[0], "nothing was printed before the stream ended"
         assert json.loads(process.stdout.readline())["event"]["label"] == "sweep"
-        process.send_signal(signal.SIGINT)  # as Ctrl-C does, just before the recorder's end closes the pipe
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 0  # although the pipe is still open
         assert json.loads(process.communicate()[0])["label"] == "sweep"
 
 

@@ -1,6 +1,7 @@
 """What released versions wrote still opens. Each folder of `stored/` is one release's work on generated sound."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import onnx
 import pytest
 import torch
 
+from tests import sounds
 from tests.conftest import esc, predictions
 
 STORED = Path(__file__).with_name("stored")
@@ -34,6 +36,23 @@ def test_a_stopped_run_resumes_on_its_data_and_evaluates():
 def test_an_ablation_keeps_its_finished_cells():
     result = esc("ablate", "--recipe", "runs/table/recipe.yaml", "--out", "runs/table", "--format", "json")
     assert json.loads(result.stdout)["cells"][0]["status"] == "done" and "to train" not in result.stderr
+
+
+@pytest.mark.parametrize("out", ["events.csv", "events.json"])
+def test_a_stopped_batch_resumes_among_its_clips(out):
+    """Each journal is of a command that was stopped after the first of two files."""
+    _, entry = map(json.loads, Path(f".{out}.journal").read_text().splitlines())
+    Path("card").mkdir()
+    for name in ("20250601_210000.flac", "later.flac"):
+        shutil.copy("beep.flac", Path("card", name))
+    os.utime(entry["outcome"]["file"], ns=(0, entry["stamp"][1]))
+    sounds.save(Path("clips/beep/20250601_210000-abcdef_0.000s_p0.99.wav"), sounds.make("beep"))
+    words = ["predict", "card", "--model", "runs/mel", "--threshold", 0.4]
+    assert "1 of 2 files are already scored" in esc(*words, "--out", out, "--clips", "clips").stderr
+    (event,), text = entry["outcome"]["events"], Path(out).read_text()
+    assert all(str(value) in text for value in event.values()) and "later.flac" in text
+    if out.endswith(".json"):
+        assert json.loads(text)[0] == entry["outcome"]
 
 
 def newer_data():

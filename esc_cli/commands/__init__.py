@@ -18,6 +18,7 @@ _INTERRUPTED = 130
 _ADVICE: dict[int | None, str] = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), " Free some space, and repeat the command."),
     **dict.fromkeys((errno.EACCES, errno.EROFS), " Choose a place that you may use, or change its permissions."),
+    errno.EBUSY: " Close it, and repeat the command.",
 }
 
 
@@ -64,8 +65,9 @@ def main() -> None:
       esc prepare my_sounds/ && esc train --recipe finetune
     """
     # A name in no known encoding, or a bar on a terminal without one, should not end the run.
+    # Redirected output is UTF-8, like esc's files. Windows would use a code page that lacks most letters.
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     # esc spreads its work over the cores itself; numpy's idle BLAS threads would only spin against it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     keep_freed_memory()

@@ -1,6 +1,7 @@
 """Drawing: results on stdout, progress and messages on stderr. Users' text is never markup or a control code."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -45,7 +46,15 @@ def _fitted(text: str, stream: TextIO) -> str:
 def say_next(*commands: Sequence[object]) -> None:
     say("")
     for lead, words in zip(("Next:", "  or:"), commands, strict=False):
-        click.echo(printable(f"{lead} {shlex.join(['esc', *map(str, words)])}"), err=True)  # one line, to be copied
+        line = " ".join(_quoted(str(word)) for word in words)
+        click.echo(printable(f"{lead} esc {line}"), err=True)  # one line, to be copied
+
+
+def _quoted(word: str) -> str:
+    if sys.platform != "win32":
+        return shlex.quote(word)
+    # cmd.exe knows only double quotes, which no Windows path holds. A backslash before the last would escape it.
+    return word if re.fullmatch(r"[\w.:/\\=+-]+", word) else '"' + re.sub(r"(\\+)$", r"\1\1", word) + '"'
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -115,6 +124,14 @@ class TerminalMeter(Meter):
     def say(self, message: str) -> None:
         self.clear()
         say(message)
+
+    def emit(self, text: str) -> None:
+        """Results, as they come. Only a terminal gets control codes escaped."""
+        if sys.stdout.isatty():
+            self.clear()
+            text = "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n"))
+        sys.stdout.write(text)
+        sys.stdout.flush()
 
     def clear(self) -> None:
         """Take the bar off the screen; the next advance draws it again."""

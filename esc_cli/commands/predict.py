@@ -1,12 +1,15 @@
 import math
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
-from esc_cli.commands.display import say
+from esc_cli.commands.display import TerminalMeter, say
 
-_FORMAT_OF_SUFFIX = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _FOLDER = click.Path(path_type=Path)
 
 
@@ -16,7 +19,7 @@ _FOLDER = click.Path(path_type=Path)
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["table", "jsonl", "csv", "raven", "audacity"]),
+    type=click.Choice(["table", "jsonl", "json", "csv", "tsv", "raven", "audacity"]),
     help="[default: table, or by --out's extension]",
 )
 @click.option(
@@ -74,12 +77,12 @@ def predict(
       esc predict card/ --classes dog,chainsaw --out events.csv --clips review/
       arecord -f dat | esc predict -
     """
-    from esc_cli.commands.prediction_output import finish_share, write_batch, write_live
     from esc_cli.commands.prediction_table import Table
     from esc_cli.inference.batch import Batch, expand
     from esc_cli.inference.classifier import Classifier, Options
-    from esc_cli.inference.formats import WRITERS
+    from esc_cli.inference.formats import WRITERS, choose_format
     from esc_cli.inference.model_file import EXAMPLE_SOUND
+    from esc_cli.inference.output import score_share, write_batch, write_live
     from esc_cli.parallel import core_count, current_rank
 
     rank = current_rank()
@@ -87,13 +90,12 @@ def predict(
     inputs, clips = _reclaim_input(inputs, clips, "clips")
     inputs, explain = _reclaim_input(inputs, explain, "explained")
     out = None if out == Path("-") else out
-    files = expand([*inputs, *[str(EXAMPLE_SOUND)] * example], skip=[clips, explain])
+    form = choose_format(form, out)
+    files = expand([*inputs, str(EXAMPLE_SOUND)] if example else inputs, skip=[clips, explain])
     if not files:
         raise click.UsageError("Give a sound file or a folder. To try esc without one: esc predict --example")
     if "-" in files and (len(files) > 1 or plot or clips or explain):
         raise click.UsageError("Standard input is read once and alone: no other INPUT, --plot, --clips or --explain.")
-    if plot and plot.suffix.lower() == ".png" and len(files) > 1:
-        raise click.UsageError(f"Each file gets a picture, so give --plot a folder, not {plot}.")
     chosen = Options(classes=classes, **{key: value for key, value in options.items() if value is not None})
     if rank.count > 1 and (not out or files == ["-"]):
         raise click.UsageError("Under torchrun, give files and an --out that every rank can reach.")
@@ -101,16 +103,19 @@ def predict(
     classifier = Classifier(model, chosen, threads=math.ceil(core_count() / math.ceil(len(files) / rank.count)))
     if not rank.index:
         say(f"Model: {classifier.info.name}" + (f" ({classifier.scorer.path})" if model else " (ships with esc)"))
-    form = form or _FORMAT_OF_SUFFIX.get(out.suffix.lower() if out else "", "table")
+        if classifier.caveat:
+            say(classifier.caveat)
     writer = (WRITERS | {"table": Table})[form](classifier.info.bandwidth_hz, chosen.channel)
 
-    if files == ["-"]:
-        failures = write_live(classifier, writer, out)
-    else:
-        batch = Batch(classifier, files, plot, clips, explain)
-        if out and rank.count > 1 and not finish_share(batch, writer, out, rank):
-            return  # the last rank to finish writes the output
-        failures = write_batch(batch, writer, out, wait=rank.count > 1)
+    with TerminalMeter() as meter:
+        if files == ["-"]:
+            with _interrupt_ends_input():
+                failures = write_live(classifier, writer, out, meter.emit, meter)
+        else:
+            batch = Batch(classifier, files, plot, clips, explain)
+            if out and rank.count > 1 and not score_share(batch, writer, out, rank, meter):
+                return  # the last rank to finish writes the output
+            failures = write_batch(batch, writer, out, meter.emit, meter, wait=rank.count > 1)
     for written in filter(None, (out, plot, clips, explain)):
         say(f"Wrote {written}" if written.exists() else f"Nothing to write to {written}")
     if failures:
@@ -119,12 +124,27 @@ def predict(
         raise SystemExit(1)
 
 
+@contextmanager
+def _interrupt_ends_input() -> Iterator[None]:
+    """Ctrl-C is how listening ends. Taken as the end of the stream, it loses no open event."""
+
+    def end_input(*_: object) -> None:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        signal.signal(signal.SIGINT, before)
+
+    before = signal.signal(signal.SIGINT, end_input)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
 def _reclaim_input(
     inputs: tuple[str, ...], target: Path | None, default: str, writes_sound: bool = True
 ) -> tuple[tuple[str, ...], Path | None]:
     """In `--clips card1 card2` the option has taken an input for its folder. Sound in it gives that away."""
     from esc_cli.audio.find import is_sound, sound_files
-    from esc_cli.inference.review import is_clip
+    from esc_cli.inference.excerpts import is_clip
 
     if target is None or target == Path(default):
         return inputs, target

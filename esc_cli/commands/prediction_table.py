@@ -1,11 +1,12 @@
 """Predictions for a person to read. Plain text, so that a long timeline streams and a clip shows at once."""
 
 from collections import Counter
+from datetime import datetime
 
+from esc_cli.audio.clock import clock_time, elapsed
 from esc_cli.audio.windows import CLIP_SECONDS
 from esc_cli.commands.display import printable
 from esc_cli.inference.classifier import Prediction
-from esc_cli.inference.clock import clock_time, elapsed, start_time
 from esc_cli.inference.events import Event
 from esc_cli.inference.formats import Outcome, Writer
 
@@ -13,8 +14,10 @@ _BAR_CELLS = 24
 
 
 class Table(Writer):
-    def event(self, file: str, event: Event) -> str:
-        clock = clock_time(start_time(file), event.start)
+    shows_notes = True
+
+    def event(self, file: str, event: Event, start: datetime | None = None) -> str:
+        clock = clock_time(start, event.start)
         when = f"{elapsed(event.start)} - {elapsed(event.end)}" + (f"  {clock.replace('T', ' ')}" if clock else "")
         return f"  {when}  {event.probability:4.0%}  {printable(event.label)}\n"
 
@@ -25,8 +28,7 @@ class Table(Writer):
         found = outcome.prediction
         if found is None or found.duration <= CLIP_SECONDS or not found.events:
             return self.end(outcome)
-        timeline = "".join(self.event(outcome.file, event) for event in found.events)
-        return f"{_title(outcome)}{timeline}\n{_summary(found)}"
+        return f"{_title(outcome)}{self.events(outcome)}\n{_summary(found)}"
 
 
 def _title(outcome: Outcome) -> str:
@@ -37,17 +39,19 @@ def _title(outcome: Outcome) -> str:
         verdict, length = printable(found.label or "no known sound"), f"{found.duration:.1f} s"
     else:
         verdict, length = _events(len(found.events)) if found.events else "no known sound", elapsed(found.duration)
-    return f"{file} ({length}{', read only in part' if outcome.error else ''}): {verdict}\n"
+    note = f"  Note: {found.note}\n" if found.note else ""
+    return f"{file} ({length}{', read only in part' if outcome.error else ''}): {verdict}\n{note}"
 
 
 def _events(count: int) -> str:
-    return f"{count:,} event{'s' * (count > 1)}"
+    return "1 event" if count == 1 else f"{count:,} events"
 
 
 def _summary(found: Prediction) -> str:
     """A clip's top classes, or a recording's time for each class."""
     if found.duration <= CLIP_SECONDS:
         rows = [(rank.label, f"{rank.probability:6.1%}", rank.probability) for rank in found.top]
+        rows = [] if found.note and not found.top[0].probability else rows
     else:
         milliseconds, counts = Counter[str](), Counter(event.label for event in found.events)
         for event in found.events:

@@ -3,16 +3,17 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from threading import Event as Flag
 from threading import Lock
 
 from esc_cli.audio.find import sound_files
 from esc_cli.errors import AudioError, UsageError
+from esc_cli.inference import excerpts
 from esc_cli.inference.classifier import Classifier
-from esc_cli.inference.formats import Outcome
+from esc_cli.inference.formats import OTHER_FORMATS, Outcome
 from esc_cli.inference.journal import Journal, stamp
-from esc_cli.inference.review import BestWindows, explanation_path, plot_path, save_clips, save_plot
 from esc_cli.inference.scorer import PLAYBACK_OUTPUTS, Window
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
@@ -48,7 +49,31 @@ class Batch:
                 "--explain shows what a PlayItBack model replays, and this model is not one. "
                 "Train one with `esc train --recipe playitback-small`, or use --plot."
             )
+        suffix = self.plots.suffix.lower() if self.plots else ""
+        if suffix == ".png" and len(self.files) > 1:
+            raise UsageError(f"Each file gets a picture, so give --plot a folder, not {self.plots}.")
+        if suffix in OTHER_FORMATS - {".png"}:
+            raise UsageError(f"--plot draws no {suffix} files. Give it a folder, or a .png.")
         self._abandoned, self._one_at_a_time = Flag(), Lock()
+
+    @cached_property
+    def _picture_mark(self) -> str:
+        return excerpts.mark_for(self.classifier.scorer.digest())
+
+    @cached_property
+    def _clip_mark(self) -> str:
+        """Other settings would cut the same events again, at other times. Other classes only add to them."""
+        options = self.classifier.options
+        return excerpts.mark_for(self._picture_mark, options.threshold, options.hop, options.merge_gap, options.channel)
+
+    def claim_outputs(self, is_resumed: bool) -> None:
+        """Refuse to put clips or pictures among another model's, or over someone's own."""
+        if self.clips:
+            excerpts.claim_clips(self.clips, self._clip_mark, is_resumed)
+        if self.plots:
+            excerpts.claim_plots(self.plots, self.files, self._picture_mark, is_resumed)
+        if self.explanations:
+            excerpts.claim_explanations(self.explanations, self.files, self._picture_mark)
 
     def settings(self) -> dict[str, object]:
         """All that decides a file's outcome, besides the file."""
@@ -73,16 +98,16 @@ class Batch:
             self._abandoned.set()
 
     def is_done(self, file: str, journal: Journal) -> bool:
-        if not journal.has(file) or (self.plots and not plot_path(file, self.plots).exists()):
+        if not journal.has(file) or (self.plots and not excerpts.plot_path(file, self.plots).exists()):
             return False
-        if self.explanations and not explanation_path(file, self.explanations).exists():
+        if self.explanations and not excerpts.explanation_path(file, self.explanations).exists():
             return False
         # Single clips may have been moved in review, so only the loss of their folder counts.
         lost = journal.recall(file).prediction if self.clips and not self.clips.exists() else None
         return not (lost and lost.events)
 
     def _score(self, file: str, size: int, meter: Meter) -> Outcome:
-        reported, best = 0.0, BestWindows(len(self.classifier.info.classes))
+        reported, best = 0.0, excerpts.BestWindows(len(self.classifier.info.classes))
 
         def report(share: float) -> None:
             nonlocal reported
@@ -100,15 +125,17 @@ class Batch:
         try:
             if Path(file).is_dir() and os.access(file, os.R_OK):
                 raise AudioError("is a folder with no sound files in it")
+            if (self.clips or self.plots) and Path(file).is_fifo():
+                raise AudioError("is a pipe, which cannot be read again for --clips or --plot")
             found = self.classifier.classify(file, on_window=on_window)
             if self.clips and found.events:
-                save_clips(file, found, self.clips, self.classifier)
+                excerpts.save_clips(file, found, self.clips, self.classifier, self._clip_mark)
             if self.plots:
-                save_plot(file, found, self.plots, self.classifier)
+                excerpts.save_plot(file, found, self.plots, self.classifier, self._picture_mark)
             if self.explanations:
                 from esc_cli.inference.explain import save_explanation
 
-                save_explanation(file, found, best, self.explanations, self.classifier)
+                save_explanation(file, found, best, self.explanations, self.classifier, self._picture_mark)
             outcome = Outcome(file, found, found.error and f"{file} {found.error}")
         except AudioError as error:
             outcome = Outcome(file, None, f"{file} {error}")

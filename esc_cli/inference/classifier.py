@@ -4,20 +4,22 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from esc_cli.audio.band import BandMeter
 from esc_cli.audio.decode import Recording
 from esc_cli.audio.samples import Samples, join, resample
 from esc_cli.audio.source import SampleArray, Source
 from esc_cli.audio.windows import CLIP_SECONDS
 from esc_cli.errors import AudioError, UsageError
 from esc_cli.inference.events import Event, find_events
-from esc_cli.inference.model_file import class_index, locate_model
+from esc_cli.inference.model_file import FINAL, ModelInfo, class_index, locate_model
 from esc_cli.inference.scorer import EMBEDDING, PROBABILITIES, Scorer, Window
 from esc_cli.tasks import Scores
 
@@ -39,6 +41,8 @@ class Prediction:
     top: list[Ranked]
     events: list[Event]
     error: str | None = None  # why part of the file could not be read
+    start_time: datetime | None = None  # on the recorder's own clock
+    note: str | None = None  # why some sound that was read got no label
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,38 @@ class Options:
     merge_gap: float = 1.5  # seconds; events of one class that lie closer are one
     channel: int | None = None  # from 1; otherwise all, mixed
     top: int = 5
+
+
+class _Band:
+    """A source at the model's rate and within its band."""
+
+    def __init__(self, source: Source, info: ModelInfo) -> None:
+        self._source, self._info = source, info
+        self._meter = BandMeter(source.rate) if source.rate > 2 * info.bandwidth_hz else None
+        self._windows = self._above = 0
+
+    def blocks(self, is_metered: bool = True) -> Iterator[Samples]:
+        source, info = self._source, self._info
+        blocks = self._meter.watch(source.blocks()) if self._meter and is_metered else source.blocks()
+        return resample(blocks, source.rate, info.sample_rate, info.bandwidth_hz)
+
+    def screen(self, windows: Iterable[Window]) -> Iterator[Window]:
+        """A model ignores level, so it would name the faint remnant of a sound that lies above its band."""
+        self._windows = self._above = 0
+        for window in windows:
+            self._windows += 1
+            if self._meter and self._meter.lies_above(window.samples, window.start, self._info.sample_rate):
+                self._above += 1
+                window = replace(window, scores=np.zeros_like(window.scores))
+            yield window
+
+    @property
+    def note(self) -> str | None:
+        if not self._above:
+            return None
+        where = "" if self._above == self._windows else f" in {self._above:,} of {self._windows:,} windows"
+        top_khz = self._info.bandwidth_hz / 1000
+        return f"no label{where}, as nearly all the energy lies above {top_khz:g} kHz, which the model does not hear"
 
 
 class _Tally:
@@ -67,6 +103,19 @@ class _Tally:
             yield window
 
 
+def _caveat(model: str | Path | None, path: Path, info: ModelInfo) -> str | None:
+    """What a user should know before trusting this model."""
+    if info.calibrated:
+        return None
+    uncalibrated = "uncalibrated: its probabilities and thresholds are rough"
+    if model and path.parent.parent == Path(model) and path.parent.name != FINAL:
+        return (
+            f"{model} is unfinished: it has no final model. That of {path.parent.name} listens instead, and is "
+            f"{uncalibrated}. To finish the run, repeat its `esc train` with every fold."
+        )
+    return f"This model is {uncalibrated}. Only the final model of a run with all its folds is calibrated."
+
+
 class Classifier:
     """A loaded model. Sound is a file's path, or an array of [frames] or [frames, channels] with its `rate`."""
 
@@ -76,6 +125,7 @@ class Classifier:
         self.scorer = Scorer(locate_model(model), threads)
         self.info, self.options = self.scorer.info, options or Options()
         info, options = self.info, self.options
+        self.caveat = _caveat(model, self.scorer.path, info)
         self._chosen = sorted({class_index(name, info.classes, "The model") for name in self._chosen_names()}) or list(
             range(len(info.classes))
         )
@@ -97,12 +147,13 @@ class Classifier:
         """
         tally = _Tally(len(self.info.classes))
         with self._open(sound, rate) as source:
-            frames = (source.declared_seconds or np.inf) * source.rate
+            frames, band = (source.declared_seconds or np.inf) * source.rate, _Band(source, self.info)
             windows = tally.watch(
-                self._windows(source), lambda each: on_window(each, min(1, source.frames_read / frames))
+                band.screen(self._windows(band.blocks())),
+                lambda each: on_window(each, min(1, source.frames_read / frames)),
             )
             events = sorted(self._events(windows, source))
-        return self._summarise(source, tally, events)
+        return self._summarise(source, tally, events, band.note)
 
     def follow(self, sound: Sound, on_event: Callable[[Event], object], rate: int | None = None) -> Prediction:
         """Like `classify`, for live sound: each event is passed on as soon as it is over."""
@@ -116,27 +167,30 @@ class Classifier:
                 yield block
 
         with self._open(sound, rate) as source:
-            windows = self.scorer.score_stream(remember_start(self._blocks(source)), self._hop, is_live=True)
-            for event in self._events(tally.watch(windows), source):
+            band = _Band(source, self.info)
+            windows = self.scorer.score_stream(remember_start(band.blocks()), self._hop, is_live=True)
+            for event in self._events(tally.watch(band.screen(windows)), source):
                 on_event(event)
                 events.append(event)
         if source.frames_read <= CLIP_SECONDS * source.rate:
             # It turned out to be a clip, so it gets the same vote as it would from a file.
             tally = _Tally(len(self.info.classes))
-            events = list(self._events(tally.watch(self.scorer.score_clip(join(heard))), source))
-        return self._summarise(source, tally, sorted(events))
+            events = list(self._events(tally.watch(band.screen(self.scorer.score_clip(join(heard)))), source))
+        return self._summarise(source, tally, sorted(events), band.note)
 
     def events(self, sound: Sound, rate: int | None = None) -> Iterator[Event]:
         """Events as they end, in constant memory. A damaged file raises AudioError after its last one."""
         with self._open(sound, rate) as source:
-            yield from self._events(self._windows(source), source)
+            band = _Band(source, self.info)
+            yield from self._events(band.screen(self._windows(band.blocks())), source)
         if source.damage:
             raise AudioError(source.damage)
 
     def embed(self, sound: Sound, rate: int | None = None) -> Scores:
         """[windows, dimensions]: what the classifier sees of each window. Take the mean for one vector."""
         with self._open(sound, rate) as source:
-            rows = [window.scores for window in self._windows(source, EMBEDDING)]
+            blocks = _Band(source, self.info).blocks(is_metered=False)
+            rows = [window.scores for window in self._windows(blocks, EMBEDDING)]
         if source.damage:
             raise AudioError(source.damage)
         return np.stack(rows)
@@ -151,11 +205,8 @@ class Classifier:
         else:
             yield SampleArray(sound, rate, self.options.channel)
 
-    def _blocks(self, source: Source) -> Iterator[Samples]:
-        return resample(source.blocks(), source.rate, self.info.sample_rate, self.info.bandwidth_hz)
-
-    def _windows(self, source: Source, output: str = PROBABILITIES) -> Iterator[Window]:
-        blocks, head, length = self._blocks(source), [], 0
+    def _windows(self, blocks: Iterator[Samples], output: str = PROBABILITIES) -> Iterator[Window]:
+        head, length = [], 0
         for block in blocks:
             head.append(block)
             length += len(block)
@@ -168,7 +219,7 @@ class Classifier:
             if source.frames_read / source.rate >= self.info.shortest_seconds:
                 yield event
 
-    def _summarise(self, source: Source, tally: _Tally, events: list[Event]) -> Prediction:
+    def _summarise(self, source: Source, tally: _Tally, events: list[Event], note: str | None) -> Prediction:
         duration, classes = source.frames_read / source.rate, self.info.classes
         means = tally.total / max(1, tally.count)
         scores = {classes[index]: float(means[index]) for index in self._chosen}
@@ -181,7 +232,8 @@ class Classifier:
         top = [Ranked(label, round(scores[label], 4)) for label in ranking[: self.options.top]]
         present = [label for label in ranking if label in seconds]
         answers = (next((label for label in present if label in head), None) for head in self._heads)
-        return Prediction(round(duration, 3), ";".join(filter(None, answers)) or None, top, events, source.damage)
+        answer = ";".join(filter(None, answers)) or None
+        return Prediction(round(duration, 3), answer, top, events, source.damage, source.start_time, note)
 
     def _chosen_names(self) -> Iterator[str]:
         """Each entry is a class, or several with commas between."""

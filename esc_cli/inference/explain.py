@@ -9,14 +9,16 @@ from esc_cli.audio.samples import Samples, join
 from esc_cli.audio.tempo import slowed
 from esc_cli.audio.write import write_wav
 from esc_cli.inference.classifier import Classifier, Prediction
-from esc_cli.inference.review import BestWindows, explanation_path
+from esc_cli.inference.excerpts import BestWindows, explanation_path
 from esc_cli.inference.scorer import PLAYBACK_OUTPUTS
 from esc_cli.plots.playbacks import PlaybackRow, draw_playbacks
 
 _FADE_SECONDS = 0.002  # so that a cut does not click
 
 
-def save_explanation(file: str, found: Prediction, windows: BestWindows, folder: Path, classifier: Classifier) -> None:
+def save_explanation(
+    file: str, found: Prediction, windows: BestWindows, folder: Path, classifier: Classifier, mark: str
+) -> None:
     """Of the window in which the file's first class is most probable."""
     info, label = classifier.info, found.top[0].label
     index, rate = info.classes.index(label), info.sample_rate
@@ -26,7 +28,8 @@ def save_explanation(file: str, found: Prediction, windows: BestWindows, folder:
     for number, (probabilities, power, times, saliency) in enumerate(zip(*outputs, strict=True)):
         spans = segments_of(times) if number else [(0, info.window)]
         sound = join(_faded(window.filled[start:end], rate) for start, end in spans)
-        write_wav(picture.with_name(f"playback{number + 1}.wav"), slowed(sound, rate, info.window / len(sound)), rate)
+        sound = slowed(sound, rate, info.window / len(sound))
+        write_wav(picture.with_name(f"playback{number + 1}.wav"), sound, rate, mark)
         best = int(probabilities.argmax())
         playbacks.append(
             PlaybackRow(

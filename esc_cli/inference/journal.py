@@ -36,6 +36,8 @@ class Journal:
             place += len(line)
         if out.exists() and out.stat().st_size and file_digest(out) not in self._outputs:
             raise UsageError(f"{out} exists, and is not as esc predict left it. Choose another --out, or delete it.")
+        if stored.get("format") == "Table" and settings.get("format") in ("Json", "Tsv"):
+            stored["format"] = settings["format"]  # 1.0 wrote the terminal's table under those names
         changed = ", ".join(key for key in settings if settings[key] != stored.get(key))
         if changed and out.exists():
             raise UsageError(f"{out} was made with another {changed}. Choose another --out, or delete it.")
@@ -62,6 +64,7 @@ class Journal:
         """Move all of its results here."""
         for file, (known, _) in other._places.items():
             self.record(other.recall(file), known)
+        other._file.close()  # Windows deletes no open file
         Path(other._file.name).unlink()
 
     def results_other_than(self, files: list[str]) -> list[str]:

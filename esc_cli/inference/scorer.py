@@ -18,6 +18,9 @@ from esc_cli.tasks import Scores
 INPUT, PROBABILITIES, EMBEDDING = "waveform", "probabilities", "embedding"
 PLAYBACK_OUTPUTS = ["playback_probabilities", "playback_power", "playback_times", "saliency"]
 
+# For a program that loaded onnxruntime before esc_cli could turn its telemetry off, and for older Windows builds.
+onnxruntime.disable_telemetry_events()
+
 
 @dataclass(frozen=True)
 class Window:

@@ -18,6 +18,7 @@ def draw_timeline(
     seconds: float,
     top_hz: float,
     events: list[tuple[float, float, str, float]],
+    comment: str = "",
 ) -> None:
     """`events` are (start, end, label, probability). The more probable, the darker."""
     unit, size = ("hours", 3600) if seconds > 7200 else ("minutes", 60) if seconds > 300 else ("seconds", 1)
@@ -34,4 +35,4 @@ def draw_timeline(
             below.broken_barh([bar for bar, _ in bars], (lane - 0.4, 0.8), facecolors=colours)
         below.set_yticks(range(len(lanes) or 1), [caption(label) for label in lanes] or ["no event"])
         below.set(ylim=((len(lanes) or 1) - 0.5, -0.5), xlabel=unit)
-        write_bytes(target, png(drawn))
+        write_bytes(target, png(drawn, comment))
