@@ -6,7 +6,12 @@ import io
 
 def as_text(cell: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if cell != "-" and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    return f"'{cell}" if cell != "-" and cell.lstrip("'").lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def from_text(cell: str) -> str:
+    """The inverse of `as_text`."""
+    return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell
 
 
 def csv_line(*cells: object) -> str:

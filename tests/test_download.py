@@ -17,6 +17,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests += 1
         fault = self.server.faults.pop(0) if self.server.faults else None
+        if self.headers["User-Agent"].startswith("python-requests"):
+            fault = 403  # as Zenodo has answered
         self.send_response(fault if isinstance(fault, int) else 200)
         self.send_header("Content-Length", str(len(self.server.body)))
         self.end_headers()

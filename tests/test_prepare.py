@@ -1,4 +1,7 @@
+import json
 import shutil
+import subprocess
+import sys
 import tarfile
 from collections import Counter
 from pathlib import Path
@@ -6,8 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from esc_cli.data.prepare import fingerprint
 from esc_cli.data.store import Store
 from esc_cli.evaluation.overlap import already_heard, marks_of
+from esc_cli.inference.excerpts import output_stem
 from tests import sounds
 from tests.conftest import esc
 
@@ -174,3 +179,98 @@ def test_ultrasound_filed_among_other_classes_keeps_its_band():
     (root / "beep/beep0.txt").write_text("Recorded in the kitchen")
     store, _ = prepare(root)
     assert store.bandwidth_hz == 125_000 and store.segments[0].peak > 0.3
+
+
+def folders(*names):
+    for seed, name in enumerate(names):
+        sounds.save(Path("mine", name, "1.wav"), sounds.make("knock", seed))
+    shutil.rmtree("out", ignore_errors=True)
+    store, result = prepare("mine")
+    shutil.rmtree("mine")
+    return store, result
+
+
+def test_training_and_test_folders_are_a_split():
+    store, result = folders(*(f"{split}/{name}" for split in ("Train", "test", "val") for name in ("owl", "fox")))
+    assert (store.classes, store.training_fold, store.folds) == (["fox", "owl"], 0, [1])
+    assert [s.fold for s in store.segments] == [0, 0, 1, 1, 0, 0] and "--recipe finetune" in result.output
+    assert folders("fold1/owl", "fold1/fox", "fold2/owl")[0].folds == [1, 2]
+    assert folders("train", "test")[0].classes == ["test", "train"]
+
+
+def test_birdnets_folders():
+    store, _ = folders("-owl", "Noise", "fox", "owl", "owl,fox")
+    expected = [([], ["owl"]), ([], []), (["fox"], []), (["owl"], []), (["fox", "owl"], [])]
+    assert [(s.labels, s.absent) for s in store.segments] == expected
+    assert folders("-6dB", "Wind", "Wind, light", "noise")[0].classes == ["-6dB", "Wind", "Wind, light", "noise"]
+
+
+def test_clips_cut_from_one_recording_share_its_fold():
+    root = sounds.class_folders(Path("mine"), 5)
+    for site in (0, 1):
+        source = sounds.save(root / f"beep/site{site}/06.00.wav", sounds.make("beep", 40 + site))
+        for at, folder in enumerate(("mine/beep", "mine/knock", "mine/sweep/sure", "quiet")):
+            name = f"{output_stem(str(source))}_{at}.500s_p0.9{site}.wav"
+            sounds.save(Path(folder, name), sounds.make("knock", 50 + 4 * site + at))
+    store, _ = prepare(root, "--background", "quiet")
+    sites = [
+        {(s.group, s.fold) for s in store.segments if f"site{n}" in s.file or f"p0.9{n}" in s.file} for n in (0, 1)
+    ]
+    assert [len(site) for site in sites] == [1, 1] and sites[0] != sites[1]
+    shutil.rmtree("out")
+    store, _ = prepare(root.rename("moved"), "--background", "quiet", "--group-by", r"site\d")
+    assert len({s.fold for s in store.segments if "06" in s.file}) == 1
+
+
+def test_a_corrected_group_never_keeps_the_old_manifest(source):
+    def table(group):
+        rows = (f"{path.name},{path.parent.name},{path.stem[-1]},{group}{path.stem}" for path in source.glob("*/*"))
+        Path("labels.csv").write_text("\n".join(["file,label,fold,group", *rows]))
+        return source, "--labels", "labels.csv"
+
+    prepare(*table("a"))
+    assert "groups have changed" in prepare(*table("b"), exit_code=2)[1].stderr
+
+
+@pytest.mark.parametrize("release", sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda path: path.name)
+def test_released_data_keeps_the_fingerprint_that_its_runs_hold(release):
+    store = Store.open(release / "data/sounds")
+    assert fingerprint(store) == store.fingerprint
+
+
+def test_preparing_again_over_an_older_format_is_accepted(source):
+    prepare(source)
+    manifest = json.loads(Path("out/manifest.json").read_text()) | {"format": 2}
+    for segment in manifest["segments"]:
+        del segment["absent"]
+    Path("out/manifest.json").write_text(older := json.dumps(manifest))
+    prepare(source)
+    assert Path("out/manifest.json").read_text() == older
+
+
+def test_a_killed_prepare_leaves_its_unpacked_copy_only_until_the_next(source):
+    archive = shutil.make_archive("packed", "zip", source)
+    waits = "import esc_cli.data.prepare as p; p._build = lambda *_: (print(flush=True), input())"
+    command = [sys.executable, "-c", f"{waits}; from esc_cli.commands import main; main()", "prepare", archive]
+    with subprocess.Popen([*command, "--out", "other"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        prepare(archive)
+        assert list(Path().glob(".*/beep/beep0.wav"))  # still in use
+        process.kill()
+    prepare(archive)
+    assert not list(Path().glob(".esc-*"))
+
+
+def test_a_recorders_own_format_is_reported():
+    root = sounds.class_folders(Path("mine"), 2)
+    (root / "beep/night.w4v").write_bytes(b"RIFF" + bytes(99))
+    assert "beep/night.w4v is" in (message := prepare(root, exit_code=1)[1].stderr) and "Kaleidoscope" in message
+
+
+def test_recipes_prints_a_file_and_never_denies_that_one_exists(data):
+    assert esc("recipes", data / "recipe.yaml").stdout == (data / "recipe.yaml").read_text()
+    assert "is a folder" in esc("recipes", data, exit_code=2).stderr
+    for name in ("mine.yaml", "quick.yaml"):
+        Path(name).touch()
+    assert "should hold" in esc("recipes", "mine.yaml", exit_code=2).stderr
+    assert esc("recipes", "quick.yaml").stdout == esc("recipes", "quick").stdout

@@ -19,7 +19,7 @@ _SKEW_WORTH_SAYING = 5
 @click.command(short_help="Turn a benchmark, or your own labelled sound, into prepared data.")
 @click.argument("source", required=False)
 @click.option(
-    "--labels", type=_PATH, help="A table of files and labels, or a Raven or Audacity file, or a folder of those."
+    "--labels", type=_PATH, help="A label table, a Raven or Audacity file, what predict wrote, or a folder of those."
 )
 @click.option("--benchmark", metavar="NAME", help="Use `esc10` to take ESC-10 from a copy of ESC-50.")
 @click.option("--label-column", metavar="NAME", help="The column that holds the label, if it has an unusual heading.")
@@ -70,7 +70,7 @@ def _show_store(store: "Store") -> None:
     lengths = sorted(segment.length / store.sample_rate for segment in store.segments)
     show(
         f"{store.folder}: {len(lengths):,} clips, {len(store.classes)} classes"
-        + f", {store.task_name}" * (store.task_name != SingleLabel.name),
+        + ("" if store.task_name == SingleLabel.name else f", {store.task_name}"),
         bold=True,
     )
     show(f"{spoken_duration(sum(lengths))} at {store.sample_rate:,} Hz, with sound up to {store.bandwidth_hz:,} Hz")
@@ -84,7 +84,7 @@ def _show_store(store: "Store") -> None:
     show()
     clips, samples = Counter[str](), Counter[str]()
     for segment in store.segments:
-        for label in segment.labels or ["(background)"]:
+        for label in segment.labels or [f"(not {name})" for name in segment.absent] or ["(background)"]:
             clips[label] += 1
             samples[label] += segment.length
     rows = [(label, clips[label], spoken_duration(samples[label] / store.sample_rate)) for label in sorted(clips)]
@@ -122,7 +122,7 @@ def _is_benchmark(store: "Store") -> bool:
 
 
 def _first_recipe(store: "Store") -> str:
-    if store.training_fold is not None:
+    if store.task is not None and store.training_fold is not None:
         return store.name  # AudioSet and its kin each have their own
     # The bundled model has heard ESC-50, and hears nothing above 8 kHz.
     return "quick" if _is_benchmark(store) or store.lies_above(8000) else "finetune"

@@ -14,7 +14,7 @@ def complete_recipe(context: click.Context, parameter: click.Parameter, typed: s
 @click.command(short_help="List the recipes, or print one to copy.")
 @click.argument("name", required=False, shell_complete=complete_recipe)
 def recipes(name: str | None) -> None:
-    """List the recipes that ship with esc, or print one.
+    """List the recipes that ship with esc, or print one, by its name or file.
 
     \b
     Example:
@@ -23,9 +23,13 @@ def recipes(name: str | None) -> None:
     if name is None:
         show_recipes()
     else:
-        from esc_cli.recipe.load import shipped_recipe
+        from esc_cli.recipe.load import find_recipe, read_document, shipped_recipes
 
-        click.echo(shipped_recipe(name).read_bytes(), nl=False)
+        path = find_recipe(name)
+        if not path.stat().st_size:  # as the shell leaves it for `esc recipes quick.yaml > quick.yaml`
+            path = shipped_recipes().get(path.stem.lower(), path)
+        read_document(path)  # refuses what is no recipe
+        click.echo(path.read_bytes(), nl=False)
 
 
 def show_recipes() -> None:

@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass, replace
 
-from esc_cli.data.label_table import clips_of_rows
+from esc_cli.data.clips import by_recording, make_clips
 from esc_cli.data.listing import Clip, FileIndex, Findings, Listing
+from esc_cli.labels.read import annotate
 from esc_cli.labels.table import read_table
 
 SAMPLE_RATE = 20_000
@@ -48,7 +49,9 @@ def read_benchmark(index: FileIndex, findings: Findings, name: str | None = None
         if (index.root / benchmark.table).is_file():
             rows = read_table(index.root / benchmark.table, benchmark.columns, {})
             rows = [row for row in rows if row["chosen"].lower() != "false"]
-            clips = clips_of_rows(rows, index, findings, lambda row: [row["label"]])
+            clips = make_clips(
+                by_recording(annotate(rows, lambda row: [row["label"]]), index, findings), index, findings
+            )
             return Listing([replace(clip, group=FREESOUND + clip.group) for clip in clips], candidate, SAMPLE_RATE)
     return _first_release(index)
 

@@ -18,6 +18,7 @@ MAX_MEMBERS = 5_000_000
 MAX_EXPANSION = 200  # times the archive's size, once past the first GiB
 
 _RETRIES = 2
+_HEADERS = {"User-Agent": "esc-cli"}  # Zenodo has answered 403 to the default one of `requests`
 
 
 class _DownloadBar:
@@ -54,7 +55,9 @@ def download(benchmark: Benchmark, meter: Meter) -> Path:
     pooch.get_logger().setLevel("ERROR")
     bar = _DownloadBar(meter, f"Downloading from {address.hostname}")
     try:
-        return Path(cache.fetch(name, downloader=pooch.HTTPDownloader(bar, chunk_size=2**18, timeout=30)))
+        return Path(
+            cache.fetch(name, downloader=pooch.HTTPDownloader(bar, chunk_size=2**18, timeout=30, headers=_HEADERS))
+        )
     except ValueError:
         cause = "what arrived has the wrong checksum"
     except OSError as error:
@@ -65,8 +68,7 @@ def download(benchmark: Benchmark, meter: Meter) -> Path:
     raise EscError(
         f"Cannot download {benchmark.url}: {cause}, in {_RETRIES + 1} tries.\n"
         "Check the network and try again, or fetch it another way and run: esc prepare PATH/TO/ARCHIVE"
-        + " --benchmark esc10"
-        * ("chosen" in benchmark.columns)
+        + (" --benchmark esc10" if "chosen" in benchmark.columns else "")
     )
 
 

@@ -95,7 +95,7 @@ def _report_thin_classes(segments: list[Segment], findings: Findings) -> None:
         for label in segment.labels:
             folds[label].add(segment.fold)
     count = len(set().union(*folds.values()))
-    if count > 1 and len({segment.fold for segment in segments if not segment.labels}) == 1:
+    if count > 1 and len({s.fold for s in segments if not s.labels and not s.absent}) == 1:
         findings.remark(
             "All background is in one fold, so it is learned but cannot be tested. Add an independent recording"
         )

@@ -16,7 +16,7 @@ from esc_cli.audio.decode import Recording
 from esc_cli.audio.samples import Samples, cut_spans, resample, sounding_span
 from esc_cli.audio.signature import FRAME_SECONDS, signature
 from esc_cli.audio.spectrum import power_frames
-from esc_cli.data.listing import Clip, Findings, piece_edges
+from esc_cli.data.listing import Clip, Findings, piece_edges, recording_seconds
 from esc_cli.data.store import FULL_SCALE, Segment
 from esc_cli.errors import AudioError
 from esc_cli.parallel import ordered_map
@@ -85,7 +85,7 @@ class Ingester:
         done, name = _Ingested(), clips[0].name
         try:
             with Recording(clips[0].path) as recording:
-                seconds = recording.declared_seconds or _measure_seconds(recording.path)
+                seconds = recording.declared_seconds or recording_seconds(recording.path)
                 pieces = sorted((piece for clip in clips for piece in _pieces(clip, seconds)), key=lambda p: p.start)
                 spans = [
                     (round(p.start * self.rate), round((1e12 if p.end is None else p.end) * self.rate)) for p in pieces
@@ -108,7 +108,7 @@ class Ingester:
         if clip.start or clip.end is not None:
             name += f"#t={clip.start:.3f},{clip.start + len(samples) / self.rate if clip.end is None else clip.end:.3f}"
         if not len(samples):
-            if clip.labels:
+            if clip.labels or clip.absent:
                 done.findings.failures.append(f"{name} holds no sound: it is empty, or lies past the file's end")
             return
         if clip.end is not None and clip.start + len(samples) / self.rate < clip.end - _END_SLACK_SECONDS:
@@ -120,7 +120,7 @@ class Ingester:
         magnitude = np.abs(samples)
         peak = float(magnitude.max())
         if len(samples) < _SHORT_SECONDS * self.rate:
-            if not clip.labels:
+            if not clip.labels and not clip.absent:
                 return
             done.findings.remark(f"Shorter than {_SHORT_SECONDS} s", name)
         if np.count_nonzero(magnitude > 0.99) > _CLIPPED_SHARE * len(samples):
@@ -147,6 +147,7 @@ class Ingester:
                 peak,
                 digest,
                 signature(power, self.rate),
+                list(clip.absent),
             )
         )
 
@@ -155,11 +156,6 @@ def _pieces(clip: Clip, file_seconds: float) -> Iterator[Clip]:
     starts = piece_edges(clip.start, min(file_seconds, math.inf if clip.end is None else clip.end))[:-1]
     for start, end in zip(starts, [*starts[1:], clip.end], strict=True):
         yield replace(clip, start=start, end=end)
-
-
-def _measure_seconds(path: Path) -> float:
-    with Recording(path) as recording:
-        return sum(map(len, recording.blocks())) / recording.rate
 
 
 def _energy_shares(power: Samples) -> Samples:

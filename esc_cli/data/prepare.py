@@ -26,7 +26,7 @@ def prepare(recipe: PrepareRecipe, out: Path | None = None, meter: Meter | None 
     """Write the store whole or not at all. An existing one is never changed."""
     meter, findings = meter or Meter(), Findings()
     recipe = _with_absolute_paths(recipe)
-    scratch = next(folder for folder in (out or DATA_FOLDER / "new").absolute().parents if folder.exists())
+    scratch = out.resolve().parent if out else DATA_FOLDER.resolve()
     with open_source(recipe, scratch, findings, meter) as listing:
         name = listing.benchmark or re.sub(r"(\.(zip|tar|tgz|gz|bz2|xz))+$", "", Path(recipe.source).name, flags=re.I)
         out = out or _default_folder(name, recipe)
@@ -34,12 +34,22 @@ def prepare(recipe: PrepareRecipe, out: Path | None = None, meter: Meter | None 
             existing = _existing_store(out, recipe)
             with atomic(out.resolve(), keep=existing is None) as draft:
                 store = _build(draft, name, listing, recipe, findings, meter)
-    if existing and existing.fingerprint != store.fingerprint:
+    if existing and _contents(existing) != _contents(store):
         raise UsageError(
-            f"The sounds or labels have changed since {out} was prepared, and runs may depend on it. "
+            f"The sounds, labels or groups have changed since {out} was prepared, and runs may depend on it. "
             "Choose another --out, or delete that folder."
         )
     return existing or replace(store, folder=out), findings
+
+
+def fingerprint(store: Store) -> str:
+    """Of all that training learns from. Runs hold it, so the same data must give the same one in every version."""
+    segments = ((s.digest, s.peak, s.labels, s.fold, *s.absent) for s in store.segments)
+    return hashlib.sha256(json.dumps([store.sample_rate, *segments]).encode()).hexdigest()[:16]
+
+
+def _contents(store: Store) -> object:
+    return store.fingerprint, store.training_fold, [(segment.file, segment.group) for segment in store.segments]
 
 
 def _with_absolute_paths(recipe: PrepareRecipe) -> PrepareRecipe:
@@ -81,8 +91,7 @@ def _build(folder: Path, name: str, listing: Listing, recipe: PrepareRecipe, fin
     assign_folds(segments, recipe.folds, recipe.seed, findings)
     if recipe.folds in (None, 2) and {segment.fold for segment in segments if segment.labels} > {listing.training_fold}:
         store.training_fold = listing.training_fold
-    contents = [rate, *((segment.digest, segment.peak, segment.labels, segment.fold) for segment in segments)]
-    store.fingerprint = hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:16]
+    store.fingerprint = fingerprint(store)
     (folder / MANIFEST_FILE).write_text(store.manifest(), encoding="utf-8")
     (folder / FINDINGS_FILE).write_text(json.dumps(asdict(findings), indent=2), encoding="utf-8")
     save_recipe(folder / RECIPE_FILE, recipe, data_fingerprint=store.fingerprint)

@@ -1,25 +1,36 @@
 """From whatever `esc prepare` was given to a listing of clips."""
 
 import re
-from collections import Counter, defaultdict
+import shutil
+import uuid
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from unicodedata import normalize
+
+from filelock import FileLock
 
 from esc_cli.audio.find import is_sound, sound_files, visible_files
-from esc_cli.data.annotated import annotation_files, read_annotated
+from esc_cli.data.annotated import read_labelled
 from esc_cli.data.benchmarks import BENCHMARKS, read_benchmark
-from esc_cli.data.label_table import read_label_table
+from esc_cli.data.clips import (
+    ByRecording,
+    grouped_by,
+    grouped_with_sources,
+    make_clips,
+    with_one_spelling,
+    without_unknown_absences,
+)
 from esc_cli.data.listing import Clip, FileIndex, Findings, Listing
 from esc_cli.data.video_sets import read_video_set
 from esc_cli.errors import UsageError
-from esc_cli.labels.formats import holds_annotations
+from esc_cli.labels.folders import read_folders
+from esc_cli.labels.record import TRAINING_FOLD
 from esc_cli.progress import Meter
 from esc_cli.recipe.problems import suggestion
 from esc_cli.recipe.schema import PrepareRecipe
+
+_UNPACKED = ".esc-unpacked-"
 
 
 def benchmark_name(source: str) -> str | None:
@@ -32,6 +43,7 @@ def benchmark_name(source: str) -> str | None:
 def open_source(recipe: PrepareRecipe, scratch: Path, findings: Findings, meter: Meter) -> Iterator[Listing]:
     """The listing's files exist only inside the `with` block, as they may come from an archive."""
     name, path = benchmark_name(recipe.source), Path(recipe.source)
+    _remove_abandoned(scratch)
     if path.is_dir():
         yield _list(path, recipe.benchmark, recipe, findings)
         return
@@ -44,9 +56,30 @@ def open_source(recipe: PrepareRecipe, scratch: Path, findings: Findings, meter:
 
     archive = download(BENCHMARKS[name], meter) if name else path
     meter.start("Unpacking", None)
-    with TemporaryDirectory(dir=scratch) as folder:
-        root = unpack_download(BENCHMARKS[name], archive, Path(folder)) if name else unpack(archive, Path(folder))
+    with _unpacking_folder(scratch) as folder:
+        root = unpack_download(BENCHMARKS[name], archive, folder) if name else unpack(archive, folder)
         yield _list(root, name or recipe.benchmark, recipe, findings)
+
+
+@contextmanager
+def _unpacking_folder(scratch: Path) -> Iterator[Path]:
+    """Its lock, which the system lets go if the process is killed, tells another prepare that it is in use."""
+    folder = scratch / f"{_UNPACKED}{uuid.uuid4().hex[:8]}"
+    scratch.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(f"{folder}.lock"):
+            folder.mkdir()
+            yield folder
+    finally:
+        _remove_abandoned(scratch)
+
+
+def _remove_abandoned(scratch: Path) -> None:
+    for folder in scratch.glob(f"{_UNPACKED}????????"):
+        with suppress(OSError):  # in use, or another user's
+            with FileLock(f"{folder}.lock", timeout=0):
+                shutil.rmtree(folder)
+            Path(f"{folder}.lock").unlink(missing_ok=True)
 
 
 def _list(root: Path, benchmark: str | None, recipe: PrepareRecipe, findings: Findings) -> Listing:
@@ -62,41 +95,31 @@ def _list(root: Path, benchmark: str | None, recipe: PrepareRecipe, findings: Fi
         raise UsageError(f"{recipe.source} is not {benchmark}: it has no {BENCHMARKS[benchmark].table}.")
     if not listing and not recipe.label_column:
         listing = read_video_set(recipe.labels or root, index, findings)
-    listing = listing or Listing(_one_spelling(_own_clips(index, recipe, findings), findings))
+    listing = listing or _own_listing(index, recipe, findings)
     listing.clips += background
     if recipe.group_by:
-        listing.clips = _group_by(listing.clips, recipe.group_by, findings)
+        listing.clips = grouped_by(listing.clips, recipe.group_by, findings)
+    listing.clips = grouped_with_sources(listing.clips)
     return listing
 
 
-def _own_clips(index: FileIndex, recipe: PrepareRecipe, findings: Findings) -> list[Clip]:
-    labels = recipe.labels
-    if labels is None or labels.is_dir():
-        tables, others = annotation_files(labels or index.root, index)
-        if labels and not tables:
-            raise UsageError(f"{labels} holds no Raven table or Audacity label file named after a recording.")
-        if not labels and not any(map(holds_annotations, tables)):
-            tables = []  # only notes
-    else:
-        is_annotation = labels.is_file() and labels in annotation_files(labels.parent, index)[0]
-        tables, others = [labels] * is_annotation, []
-    if tables:
-        for path in filter(holds_annotations, others):
-            findings.failures.append(f"{path} holds annotations, but is named after no recording, so it is not used")
-        return read_annotated(tables, index, findings, recipe.label_column, recipe.unannotated == "background")
-    if labels:
-        return read_label_table(labels, index, findings, recipe.label_column, recipe.label_separator)
-    return _class_folders(index, findings)
+def _own_listing(index: FileIndex, recipe: PrepareRecipe, findings: Findings) -> Listing:
+    clips, is_split = read_labelled(index, recipe, findings) or _class_folders(index, findings)
+    clips = without_unknown_absences(with_one_spelling(clips, findings), findings)
+    return Listing(clips, training_fold=TRAINING_FOLD if is_split else None)
 
 
-def _class_folders(index: FileIndex, findings: Findings) -> list[Clip]:
-    clips = []
-    for path in index.files:
-        label, inside, _ = index.name(path).partition("/")
-        if inside:
-            clips.append(Clip(path, index.name(path), (label,)))
+def _class_folders(index: FileIndex, findings: Findings) -> tuple[list[Clip], bool]:
+    """The clips, and whether their folds are a training and a test set."""
+    paths = {index.name(path): path for path in index.files}
+    annotations, is_split = read_folders(list(paths))
+    recordings: ByRecording = defaultdict(list)
+    for annotation in annotations:
+        if annotation.label or not annotation.present:
+            recordings[paths[annotation.file]].append(annotation)
         else:
-            findings.remark("Left out, as they are in no class folder", label)
+            findings.remark("Left out, as they are in no class folder", annotation.file)
+    clips = make_clips(recordings, index, findings)
     if not clips:
         raise UsageError(
             f"The sounds in {index.root} have no labels. Sort them into a folder per class, give a table "
@@ -106,7 +129,7 @@ def _class_folders(index: FileIndex, findings: Findings) -> list[Clip]:
         name for path in visible_files(index.root) if not is_sound(path) and "/" in (name := index.name(path))
     ]:
         findings.remark("Left out, as their names are not those of sound files", *others)
-    return clips
+    return clips, is_split
 
 
 def _background(folder: Path) -> list[Clip]:
@@ -114,33 +137,3 @@ def _background(folder: Path) -> list[Clip]:
     if not paths:
         raise UsageError(f"--background {folder} is not a folder with sound files in it.")
     return [Clip(path, f"{folder.resolve().name}/{path.relative_to(folder).as_posix()}", ()) for path in paths]
-
-
-def _one_spelling(clips: list[Clip], findings: Findings) -> list[Clip]:
-    """`Dog` and `dog` are one class, under its usual spelling. Single letters are codes, and stay apart."""
-    spellings: dict[str, list[str]] = defaultdict(list)
-    for label, _ in Counter(label for clip in clips for label in clip.labels).most_common():
-        spellings[" ".join(normalize("NFC", label).casefold().split()) if len(label) > 1 else label].append(label)
-    usual = {other: labels[0] for labels in spellings.values() for other in labels[1:]}
-    if not usual:
-        return clips
-    findings.remark("Spellings taken as one class", *(f"'{other}' as '{label}'" for other, label in usual.items()))
-    return [replace(clip, labels=tuple(sorted({usual.get(label, label) for label in clip.labels}))) for clip in clips]
-
-
-def _group_by(clips: list[Clip], pattern: str, findings: Findings) -> list[Clip]:
-    try:
-        expression = re.compile(pattern)
-    except re.error as error:
-        raise UsageError(f"--group-by '{pattern}' is not a regular expression: {error}.") from None
-    if any(clip.group for clip in clips):
-        raise UsageError("These clips have groups already, from their table. Use either those or --group-by.")
-    found = [expression.search(clip.path.name) or expression.search(clip.name) for clip in clips]
-    if not any(found):
-        raise UsageError(f"--group-by '{pattern}' matches no file name, such as '{clips[0].name}'.")
-    if unmatched := [clip.name for clip, match in zip(clips, found, strict=True) if clip.labels and not match]:
-        findings.remark("In no group, as --group-by does not match them", *unmatched)
-    return [
-        replace(clip, group=(match[min(expression.groups, 1)] or "").casefold()) if match else clip
-        for clip, match in zip(clips, found, strict=True)
-    ]

@@ -1,7 +1,7 @@
 """The prepared store: `manifest.json`, and all segments' samples in one memory-mapped `audio.i16`."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -13,7 +13,7 @@ from esc_cli.audio.samples import Samples, join, resample
 from esc_cli.errors import UsageError, require_known_format
 from esc_cli.tasks import MultiLabel, SingleLabel
 
-FORMAT = 2  # version 1 lacks `task` and `training_fold`
+FORMAT = 3  # version 2 lacks segments' `absent`, and version 1 also `task` and `training_fold`
 DATA_FOLDER = Path("data")
 MANIFEST_FILE = "manifest.json"
 AUDIO_FILE = "audio.i16"
@@ -23,7 +23,7 @@ FULL_SCALE = 32767
 @dataclass(slots=True)
 class Segment:
     file: str  # with `#t=start,end` where it is part of one
-    labels: list[str]  # none for background
+    labels: list[str]  # none for background, and for a clip that is only known to lack some classes
     group: str
     fold: int
     offset: int  # into the audio file, in samples
@@ -31,10 +31,15 @@ class Segment:
     peak: float  # samples are stored with their peak at full scale, so that quiet sound loses nothing
     digest: str
     signature: str
+    absent: list[str] = field(default_factory=list)  # classes that it is said not to hold
 
     @property
     def recording(self) -> str:
         return self.file.partition("#t=")[0]
+
+    def judged_for(self, classes: list[str]) -> list[str]:
+        """Those of `classes` that it is known to hold or to lack: all, unless it has only absent labels."""
+        return classes if self.labels or not self.absent else [name for name in classes if name in self.absent]
 
 
 @dataclass
@@ -66,7 +71,7 @@ class Store:
         raise UsageError(f"The prepared data in {folder} is damaged. Delete the folder and prepare it again.")
 
     def manifest(self) -> str:
-        values = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "folder"}
+        values = {key.name: getattr(self, key.name) for key in fields(self) if key.name != "folder"}
         return json.dumps({"format": FORMAT, **values}, default=asdict)
 
     @cached_property
@@ -84,11 +89,17 @@ class Store:
 
     @property
     def task_name(self) -> str:
-        return self.task or (MultiLabel if any(len(s.labels) > 1 for s in self.segments) else SingleLabel).name
+        # Only a score for each class by itself can learn from a clip that was judged for some classes.
+        by_class = any(len(s.labels) > 1 or not (s.labels or self.is_background(s)) for s in self.segments)
+        return self.task or (MultiLabel if by_class else SingleLabel).name
 
     @property
     def has_background(self) -> bool:
-        return any(not segment.labels for segment in self.segments)
+        return any(map(self.is_background, self.segments))
+
+    def is_background(self, segment: Segment) -> bool:
+        """Whether it is known to hold none of the classes."""
+        return not segment.labels and len(segment.judged_for(self.classes)) == len(self.classes)
 
     def lies_above(self, hz: float) -> bool:
         """Whether a model that hears no higher would miss most of the sound."""

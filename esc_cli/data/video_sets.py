@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from esc_cli.audio.decode import Recording
-from esc_cli.data.label_table import clips_of_rows, is_label_header
+from esc_cli.data.clips import by_recording, make_clips
 from esc_cli.data.listing import FileIndex, Findings, Listing
 from esc_cli.errors import AudioError, UsageError
-from esc_cli.labels.table import Row, first_lines, has_columns, read_table
+from esc_cli.labels.read import annotate, is_label_header
+from esc_cli.labels.record import TEST_FOLD, TRAINING_FOLD
+from esc_cli.labels.table import Row, Table, has_columns, read_table
 from esc_cli.parallel import ordered_map
 from esc_cli.tasks import HEAD_MARK, MultiLabel, SeveralHeads, SingleLabel, Task
 
 SAMPLE_RATE = 16_000
-TEST_FOLD, TRAINING_FOLD = 1, 0
 
 _CLIP_SECONDS = 10
 _TEST_SPLIT = re.compile(r"(?<![a-z])(eval|evaluation|test|val|validation)(?:set)?(?![a-z])", re.IGNORECASE)
@@ -56,7 +57,8 @@ def _listing(layout: _Layout, labelled: Labelled, index: FileIndex, findings: Fi
     if missing := [f"{row.where}: {row['id']}" for row, _ in labelled if not row["file"]]:
         findings.remark(f"Left out of {len(labelled):,} rows, as their media is missing", *missing)
     labels = {row.where: names for row, names in labelled}
-    clips = clips_of_rows(present, index, findings, lambda row: labels[row.where])
+    recordings = by_recording(annotate(present, lambda row: labels[row.where]), index, findings)
+    clips = make_clips(recordings, index, findings, overlaps=False)  # a benchmark's clips keep their own labels
     if len({clip.fold for clip in clips}) == 2:
         return Listing(clips, layout.name, SAMPLE_RATE, layout.task.name, TRAINING_FOLD)
     return Listing([replace(clip, fold=None) for clip in clips], layout.name, SAMPLE_RATE, layout.task.name)
@@ -106,10 +108,10 @@ def _vggsound(tables: list[Path], index: FileIndex) -> Labelled:
         optional = {"second": ["second"], "split": ["split"]}
         for row in read_table(table, {"id": ["id"], "label": ["label"]}, optional, _vggsound_headings):
             if match := _VGG_FILE.fullmatch(row["id"]):
-                row = _changed(row, id=match["id"], second=match["start"])
+                row = row.changed(id=match["id"], second=match["start"])
             start = row.seconds("second") or 0
-            rows.append(_in_split(_changed(row, start=start, end=start + _CLIP_SECONDS), row["split"] or table.stem))
-    return [(row, [row["label"]] * bool(row["label"])) for row in _with_youtube_media(rows, index)]
+            rows.append(_in_split(row.changed(start=start, end=start + _CLIP_SECONDS), row["split"] or table.stem))
+    return [(row, [row["label"]]) for row in _with_youtube_media(rows, index)]
 
 
 def _epic_kitchens(tables: list[Path], index: FileIndex) -> Labelled:
@@ -121,7 +123,7 @@ def _epic_kitchens(tables: list[Path], index: FileIndex) -> Labelled:
     for row in rows:
         video = index.find(row["id"], row.where)
         labels = [names[head][row[f"{head}_class"]] for head in names]
-        labelled.append((_changed(row, file=index.name(video) if video else ""), labels))
+        labelled.append((row.changed(file=index.name(video) if video else ""), labels))
     return labelled
 
 
@@ -151,8 +153,8 @@ def _with_youtube_media(rows: list[Row], index: FileIndex) -> list[Row]:
             return row
         times = {"start": "", "end": ""} if cut or _is_one_clip(path) else {}
         if times and not cut and starts[row["id"]] > 1:
-            return _changed(row, id=f"{row['id']} has several clips, so {path.name} needs its start in its name")
-        return _changed(row, file=index.name(path), group=row["id"], **times)
+            return row.changed(id=f"{row['id']} has several clips, so {path.name} needs its start in its name")
+        return row.changed(file=index.name(path), group=row["id"], **times)
 
     return list(ordered_map(located, rows))
 
@@ -164,11 +166,7 @@ def _is_one_clip(path: Path) -> bool:
 
 
 def _in_split(row: Row, name: str) -> Row:
-    return _changed(row, fold=TEST_FOLD if _TEST_SPLIT.search(name) else TRAINING_FOLD)
-
-
-def _changed(row: Row, **cells: object) -> Row:
-    return Row(row.where, row.cells | {name: str(value) for name, value in cells.items()})
+    return row.changed(fold=TEST_FOLD if _TEST_SPLIT.search(name) else TRAINING_FOLD)
 
 
 def _tables_in(folder: Path) -> list[Path]:
@@ -177,7 +175,7 @@ def _tables_in(folder: Path) -> list[Path]:
 
 def _head(table: Path) -> list[list[str]]:
     with suppress(UsageError):  # whoever reads it as a table says what is wrong
-        return first_lines(table)
+        return Table(table).first_lines()
     return []
 
 

@@ -1,1 +1,1 @@
-"""Label tables, and Raven and Audacity annotations."""
+"""The label record, and the tables, annotation files and folder layouts that hold it."""

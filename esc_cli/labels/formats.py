@@ -1,10 +1,10 @@
-"""Raven selection tables and Audacity label tracks, read and written."""
+"""Writing label tables, Raven selection tables and Audacity label tracks. `read` reads them all back."""
 
-import re
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
 
-from esc_cli.labels.table import Row, read_table, read_text, tidy
+from esc_cli.labels.record import Annotation
+from esc_cli.spreadsheet import csv_line
 
 RAVEN_HEADINGS = (
     "Selection",
@@ -20,69 +20,25 @@ RAVEN_HEADINGS = (
     "Probability",
 )
 
-_RAVEN_TIMES = {"start": ["Begin Time (s)"], "end": ["End Time (s)"]}
-_RAVEN_LABELS = ["Annotation", "Label", "Species", "Class", "Common Name", "Species Code", "Tags"]
-_RAVEN_FILES = {"file": ["Begin Path", "Begin File"], "into_file": ["File Offset (s)"]}
-_POINT_SECONDS = 1.0  # the sound taken around a label that marks an instant
+_PRESENT = {True: "yes", False: "no", None: "unsure"}
 
 
-@dataclass(frozen=True)
-class Annotation:
-    start: float
-    end: float
-    label: str
-    where: str
-    file: str = ""  # where one table covers several recordings
+def label_table(annotations: Iterable[Annotation]) -> str:
+    """As CSV."""
+    return csv_line("file", "start", "end", "label", "present") + "".join(
+        csv_line(a.file, f"{a.start:.3f}", None if a.end is None else f"{a.end:.3f}", a.label, _PRESENT[a.present])
+        for a in annotations
+    )
 
 
-def holds_annotations(path: Path) -> bool:
-    """As against a note or a licence."""
-    text = read_text(path)
-    return _is_raven(text) or bool(re.match(r"\s*[\d.,]+[ \t]+[\d.,]+\s", text))
+def read_annotations(path: Path) -> list[Annotation]:
+    from esc_cli.labels.read import read_label_file
 
-
-def _is_raven(text: str) -> bool:
-    return "begin time" in tidy(text[:4096]).lower().replace("_", " ")
-
-
-def read_annotations(path: Path, label_column: str | None = None) -> list[Annotation]:
-    text = read_text(path)
-    if _is_raven(text):
-        rows = read_table(
-            path, {**_RAVEN_TIMES, "label": [label_column] if label_column else _RAVEN_LABELS}, _RAVEN_FILES
-        )
-    else:
-        rows = _audacity_rows(path, text)
-    # Raven lists a selection once for each view and channel.
-    unique = {(found.start, found.end, found.label, found.file): found for found in map(_annotation, rows)}
-    return list(unique.values())
-
-
-def _audacity_rows(path: Path, text: str) -> list[Row]:
-    rows = []
-    for number, line in enumerate(text.splitlines(), 1):
-        # A line that begins with a backslash gives the frequency range of the label above it.
-        if line.strip() and not line.startswith("\\"):
-            cells = dict(
-                zip(("start", "end", "label"), (cell.strip('"') for cell in tidy(line).split(" ", 2)), strict=False)
-            )
-            rows.append(Row(f"{path}, row {number}", cells))
-    return rows
-
-
-def _annotation(row: Row) -> Annotation:
-    start, end = row.span()
-    if end is None:
-        raise row.error("it has no end time.")
-    if row["file"] and (offset := row.seconds("into_file")) is not None:
-        start, end = offset, offset + end - start
-    if start == end:
-        start, end = max(0, start - _POINT_SECONDS / 2), end + _POINT_SECONDS / 2
-    return Annotation(start, end, row["label"], row.where, row["file"])
+    return read_label_file(path).annotations
 
 
 def one_cell(text: str) -> str:
-    """Neither format can quote, so tabs and line breaks become spaces."""
+    """Neither Raven nor Audacity can quote, so tabs and line breaks become spaces."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 

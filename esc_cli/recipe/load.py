@@ -29,14 +29,17 @@ def shipped_recipes(subfolder: str = "") -> dict[str, Path]:
 
 def find_recipe(name: str, beside: Path = Path()) -> Path:
     """A file of that name if there is one, else a shipped recipe."""
-    path = beside / Path(name).expanduser()
-    return path if path.is_file() else shipped_recipe(name)
-
-
-def shipped_recipe(name: str) -> Path:
-    shipped = shipped_recipes()
-    if (key := name.lower().removesuffix(".yaml")) in shipped:
+    path, shipped = beside / Path(name).expanduser(), shipped_recipes()
+    key = name.lower().removesuffix(".yaml")
+    if path.is_file():
+        return path
+    if key in shipped:
         return shipped[key]
+    if path.is_dir():
+        inside = f" Did you mean {path / 'recipe.yaml'}?" if (path / "recipe.yaml").is_file() else ""
+        raise UsageError(f"'{name}' is a folder, not a recipe.{inside}")
+    if path.exists():
+        raise UsageError(f"'{name}' is a pipe or a device. Save the recipe as a file.")
     raise UsageError(f"There is no recipe or file called '{name}'.{suggestion(key, shipped)} `esc recipes` lists them.")
 
 
