@@ -1,5 +1,7 @@
 import os
+import shutil
 import struct
+import subprocess
 from itertools import pairwise
 from pathlib import Path
 
@@ -182,6 +184,15 @@ def test_a_big_endian_wav_sounds_like_a_little_endian_one(subtype):
     assert big.read_bytes().startswith(b"RIFX") and np.array_equal(decode(big)[0], decode(little)[0])
     big.write_bytes(big.read_bytes()[:9000])
     assert "cut short" in decode(big)[1]
+
+
+@pytest.mark.skipif(not shutil.which("sox"), reason="needs sox")
+@pytest.mark.parametrize("options", ["-b 24", "-b 32 -e float", "-c 4"])
+def test_soxs_big_endian_wavs_are_read(options):
+    clip = sounds.make("sweep", seconds=3)
+    subprocess.run(["sox", sounds.save(Path("x.wav"), clip), "-B", *options.split(), "big.wav"], check=True)
+    with Recording(Path("big.wav")) as recording:
+        assert np.allclose(join(recording.blocks()), clip, atol=1e-4) and recording.damage is None
 
 
 def test_a_recorders_own_format_is_listed_and_named_and_a_pipe_is_not():

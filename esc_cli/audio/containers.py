@@ -11,6 +11,7 @@ BIG_ENDIAN_WAV = b"RIFX"
 
 _PLACEHOLDERS = (range(0x7FFF_0000, 0x8001_0000), range(0xFFFF_0000, 2**32), range(64))  # of unfinished headers
 _WAVE64_SIZES = range(64, 2**62)
+_EXTENSIBLE_TAG = b"\xff\xfe"  # big-endian; the real tag then begins a GUID
 _PADDING = 64
 _TRAILER = 2**14  # some recorders leave their notes outside the declared size
 _MAX_CHUNKS, _MAX_CHUNK_BYTES = 64, 2**16
@@ -67,6 +68,24 @@ def read_header(path: Path) -> Header:
                 chunks[kind] = chunks.get(kind, b"") + file.read(min(size, _MAX_CHUNK_BYTES))
             place += size + size % 2
     return Header(magic, declared, is_stale, data, chunks)
+
+
+class PlainBigEndianWav:
+    """A big-endian WAV with the extension to its format left out. SoX writes one, and FFmpeg refuses it."""
+
+    def __init__(self, path: Path, header: Header) -> None:
+        form = header.chunks[b"fmt "]
+        tag = max(form[24:28], default=0).to_bytes(2) if form.startswith(_EXTENSIBLE_TAG) else form[:2]
+        size = min(len(header.data), 2**32 - 37)
+        fields = (BIG_ENDIAN_WAV, 36 + size, b"WAVEfmt ", 16, tag + form[2:16], b"data", size)
+        self._path, self._head, self._unread = path, struct.pack(">4sI8sI16s4sI", *fields), header.data
+
+    def read(self, size: int) -> bytes:
+        head, self._head = self._head[:size], self._head[size:]
+        part, self._unread = self._unread[: size - len(head)], self._unread[size - len(head) :]
+        with self._path.open("rb") as file:
+            file.seek(part.start)
+            return head + file.read(len(part))
 
 
 def wav_is_cut(path: Path) -> bool:

@@ -14,7 +14,7 @@ import av
 import numpy as np
 
 from esc_cli.audio.clock import start_time
-from esc_cli.audio.containers import BIG_ENDIAN_WAV, CUT_CHECKS, Header, read_header
+from esc_cli.audio.containers import BIG_ENDIAN_WAV, CUT_CHECKS, Header, PlainBigEndianWav, read_header
 from esc_cli.audio.recorders import TriggeredWav, proprietary_format, silence
 from esc_cli.audio.samples import Samples
 from esc_cli.audio.source import BLOCK_FRAMES, MAX_CHANNELS, Source
@@ -189,6 +189,8 @@ def _open(path: Path) -> tuple[av.container.InputContainer, av.AudioStream, Head
                     # WAV's own packets are so small that their overhead dominates, but opening searches the first one.
                     options = _FILE_OPTIONS | {"max_size": str(2**17 if size > _LONG_FILE_BYTES else 2**14)}
                     options |= {"ignore_length": "1"} if header.is_stale else {}
+                    if header.magic == BIG_ENDIAN_WAV and len(header.chunks.get(b"fmt ", b"")) > 16:
+                        address = PlainBigEndianWav(path, header)
                 container = on_failure.enter_context(av.open(address, "r", container_options=options, **_LENIENT_TAGS))
             stream = _usable_stream(container)
         except av.FFmpegError:

@@ -80,7 +80,7 @@ def _main_journal(batch: Batch, writer: Writer, out: Path, wait: bool) -> Iterat
             part = out.with_name(path.name[1:].removesuffix(JOURNAL_SUFFIX))
             with suppress(UsageError), open_journal(part, settings, []) as stopped:  # a running rank's is locked
                 journal.take_over(stopped)
-        batch.claim_outputs(is_resumed=any(map(journal.has_tried, batch.files)))
+        batch.claim_outputs(is_resumed=any(map(journal.has, batch.files)))
         yield journal
 
 
