@@ -17,11 +17,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from esc_cli import Classifier
 from esc_cli.data.store import Store
+from esc_cli.errors import EscError, UsageError
 from esc_cli.progress import Meter
 from esc_cli.recipe.load import load_recipe
 from esc_cli.recipe.schema import TrainRecipe
 from esc_cli.training.batches import Batches
 from esc_cli.training.features import Features, load_features
+from esc_cli.training.hardware import Resources, choose_hardware, naming_lack_of_memory
 from esc_cli.training.plan import make_plan
 from tests.conftest import ESC, TINY, esc
 from tests.test_train import SMALL_PTFMSAN, assert_identical, weights
@@ -118,6 +120,62 @@ def test_folds_at_once_survive_a_killed_parent_and_end_calibrated(data):
     assert not Path("run/final").exists()
     assert "Fold 2 is trained" in esc(*words).stderr
     assert Classifier("run").info.calibrated
+
+
+def pretend(monkeypatch, module, **answers):
+    for name, answer in answers.items():
+        monkeypatch.setattr(module, name, lambda *_, answer=answer, **__: answer)
+
+
+@pytest.mark.parametrize(("version", "device"), [("2.11.0", "cpu"), ("2.13.1", "cpu"), ("2.14.0", "mps")])
+def test_an_apple_gpu_is_used_only_where_its_gradients_are_right(monkeypatch, version, device):
+    pretend(monkeypatch, torch.cuda, is_available=False)
+    pretend(monkeypatch, torch.backends.mps, is_available=True)
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion(version))
+    assert choose_hardware(Resources()).device.type == device
+    if device == "cpu":
+        with pytest.raises(UsageError, match="wrong gradients"):
+            choose_hardware(Resources("mps"))
+
+
+@pytest.mark.parametrize(("card", "device"), [((6, 1), "cpu"), ((7, 0), "cpu"), ((8, 9), "cuda"), ((13, 0), "cuda")])
+def test_a_card_that_torch_has_no_kernels_for_is_passed_over(monkeypatch, card, device):
+    pretend(monkeypatch, torch.backends.cuda, is_built=True)
+    pretend(monkeypatch, torch.backends.mps, is_available=False)
+    pretend(monkeypatch, torch.cuda, is_available=True, device_count=1, set_device=None, is_bf16_supported=True)
+    builds = ["sm_75", "sm_80", "sm_90a", "sm_120", "compute_120"]
+    pretend(monkeypatch, torch.cuda, get_device_capability=card, get_arch_list=builds, get_device_name="card")
+    hardware = choose_hardware(Resources())
+    assert hardware.device.type == device and ("no kernels" in str(hardware.advice)) == (device == "cpu")
+
+
+def test_a_card_beside_a_cpu_only_torch_gets_advice(monkeypatch):
+    pretend(monkeypatch, torch.backends.cuda, is_built=False)
+    pretend(monkeypatch, torch.cuda, is_available=False)
+    pretend(monkeypatch, shutil, which="nvidia-smi.exe")
+    assert "built for the CPU only" in choose_hardware(Resources()).advice
+    assert choose_hardware(Resources("cpu")).advice is None
+
+
+@pytest.mark.parametrize(
+    "message", ["can't allocate memory", "DefaultCPUAllocator: not enough memory", "MPS backend out of memory"]
+)
+def test_lack_of_memory_is_named_on_every_platform(message):
+    with pytest.raises(EscError, match="ran out of memory"), naming_lack_of_memory():
+        raise RuntimeError(message)
+
+
+def test_a_cpu_without_bf16_computes_none(data):
+    script = f"""
+import torch
+from esc_cli.commands import main
+def refuse(*_): raise SystemExit("bf16 was used")
+torch.optim.Muon.step = refuse
+main(["train", "--recipe", {str(TINY)!r}, "--data", {str(data)!r}, "--fold=1", "--device=cpu",
+      "--set=train.precision=auto", "--set=train.epochs=1"])"""
+    limited = os.environ | {"ATEN_CPU_CAPABILITY": "default"}
+    done = subprocess.run([sys.executable, "-c", script], env=limited, capture_output=True, text=True)
+    assert done.returncode == 0 and "fp32" in done.stderr, done.stderr
 
 
 class CopiesBetweenDevices(TorchDispatchMode):

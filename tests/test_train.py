@@ -1,3 +1,4 @@
+import copy
 import csv
 import json
 import shutil
@@ -14,6 +15,7 @@ import yaml
 from esc_cli import Classifier
 from esc_cli.export.to_torch import TrainedModel, load_whole_model
 from esc_cli.files import exclusive
+from esc_cli.training.optimizers import Float32Muon
 from tests import sounds
 from tests.conftest import ESC, TINY, esc, predictions
 
@@ -85,6 +87,36 @@ def test_a_stopped_run_resumes_to_the_same_weights(data, stop):
     assert "resuming after epoch" in esc(*words, "--out", "stopped").stderr
     esc(*words, "--out", "unbroken")
     assert_identical(weights("stopped"), weights("unbroken"))
+
+
+def test_a_log_that_is_open_in_a_spreadsheet_does_not_stop_training(data, monkeypatch):
+    replace = Path.replace
+
+    def replace_as_windows_does(draft, target):
+        if target.name == "log.csv" and target.exists():
+            raise PermissionError(13, "Access is denied")
+        return replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", replace_as_windows_does)
+    result = esc("train", "--recipe", TINY, "--data", data, "--fold", 1, "--out", "run", "--set", "train.epochs=2")
+    assert "log.csv is out of date" in result.stderr and Path("run/fold1/model.onnx").exists()
+
+
+@pytest.mark.parametrize("shape", [(24, 72), (72, 24)])
+def test_muon_in_float32_carries_on_from_torchs_state_and_takes_its_steps(shape):
+    torch.manual_seed(0)
+    theirs = torch.randn(shape)
+    reference = torch.optim.Muon([theirs], 0.02, weight_decay=0.2)
+    theirs.grad = torch.randn(shape)
+    reference.step()
+    start, ours = theirs.clone(), theirs.clone()
+    optimizer = Float32Muon([ours])
+    optimizer.load_state_dict(copy.deepcopy(reference.state_dict()))
+    for _ in range(3):
+        theirs.grad = ours.grad = torch.randn(shape)
+        reference.step()
+        optimizer.step()
+    assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()  # bf16's rounding
 
 
 def test_the_same_command_again_does_nothing(data, run):

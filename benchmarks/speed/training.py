@@ -8,12 +8,15 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeVar
 
 from benchmarks.common import ESC, measure, record
 from benchmarks.speed.inputs import Inputs
 
 BATCH = 64
 STEPS = 6
+
+Result = TypeVar("Result")
 
 
 def step_seconds(step: Callable[[], object]) -> float:
@@ -74,7 +77,7 @@ def esc_rate(data: Path, precision: str) -> float:
     return sum(int(row["examples"]) for row in log) / sum(float(row["seconds"]) for row in log)
 
 
-def in_own_process(function: Callable[..., float], *arguments: object) -> float:
+def in_own_process(function: Callable[..., Result], *arguments: object) -> Result:
     """So that esc's allocator settings and threads are esc's alone."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()

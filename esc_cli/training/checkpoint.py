@@ -45,8 +45,13 @@ def restore_checkpoint(folder: Path, body: Body, optimizer: Optimizer) -> Log:
     return log
 
 
-def write_log(folder: Path, log: Log) -> None:
+def write_log(folder: Path, log: Log) -> bool:
+    """False where Windows refuses because a spreadsheet has the file open. The next call writes every row."""
     writer = csv.DictWriter(text := io.StringIO(), list(log[0]), lineterminator="\n")
     writer.writeheader()
     writer.writerows(log)
-    write_text(folder / LOG_FILE, text.getvalue())
+    try:
+        write_text(folder / LOG_FILE, text.getvalue())
+    except PermissionError:
+        return False
+    return True

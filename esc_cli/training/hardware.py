@@ -1,5 +1,7 @@
 """Choosing the device and precision, and setting the process up to train fast on them."""
 
+import re
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +12,11 @@ from torch import Tensor, nn
 from esc_cli.errors import EscError, UsageError
 from esc_cli.memory import keep_freed_memory
 from esc_cli.parallel import current_rank
+
+# Before this, BatchNorm's gradients are wrong on MPS for channels-last maps: pytorch/pytorch issue 175189.
+_FIRST_TORCH_FOR_MPS = "2.14"
+# torch raises plain RuntimeErrors for a CPU on POSIX, a CPU on Windows, and MPS.
+_OUT_OF_MEMORY = ("allocate memory", "not enough memory", "out of memory")
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,7 @@ class Hardware:
     device: torch.device
     bf16: bool
     compiled: bool = False
+    advice: str | None = None  # why a GPU that is present goes unused
 
     def autocast(self) -> torch.autocast:
         # Cached casts would be replayed stale by a CUDA graph.
@@ -45,23 +53,64 @@ class Hardware:
 
 
 def choose_hardware(resources: Resources, precision: str = "auto") -> Hardware:
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    name = (
-        next(name for name, present in available.items() if present) if resources.device == "auto" else resources.device
-    )
-    if not available[name]:
+    name, advice = resources.device, None
+    if name == "auto":
+        obstacles = {kind: _obstacle(kind) for kind in ("cuda", "mps")}
+        name = next((kind for kind, obstacle in obstacles.items() if not obstacle and _is_present(kind)), "cpu")
+        advice = next(filter(None, obstacles.values()), None)
+    elif obstacle := _obstacle(name):
+        raise UsageError(obstacle)
+    elif not _is_present(name):
         raise UsageError(f"torch finds no {name} device on this machine. Leave --device out to use what there is.")
     device = torch.device(name)
     if name == "cuda":
-        torch.cuda.set_device(device := torch.device(name, current_rank().local_index % torch.cuda.device_count()))
+        torch.cuda.set_device(device := _own_card())
         torch.backends.cudnn.benchmark = True
-        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        # Without these instructions bf16 is emulated, and slower than fp32.
-        has_bf16 = name == "cpu" and torch.cpu._is_avx512_bf16_supported()
     if name == "cpu":
         keep_freed_memory()
-    return Hardware(device, precision == "bf16" or (precision == "auto" and has_bf16), resources.compiled)
+    bf16 = precision == "bf16" or (precision == "auto" and has_native_bf16(device))
+    return Hardware(device, bf16, resources.compiled, advice)
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    """Elsewhere it is emulated, and slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # The first is what the CPU has; the second what torch may use, which ATEN_CPU_CAPABILITY can lower.
+    is_usable = torch.cpu._is_avx512_bf16_supported() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return device.type == "cpu" and is_usable
+
+
+def _is_present(kind: str) -> bool:
+    return kind == "cpu" or bool((torch.cuda if kind == "cuda" else torch.backends.mps).is_available())
+
+
+def _own_card() -> torch.device:
+    return torch.device("cuda", current_rank().local_index % torch.cuda.device_count())
+
+
+def _obstacle(kind: str) -> str | None:
+    """Why this torch cannot train on a GPU of that kind that the machine has, and what to do."""
+    install = "To train on it, install a build that suits it: https://pytorch.org/get-started/locally/"
+    if kind == "mps" and _is_present(kind) and torch.__version__ < _FIRST_TORCH_FOR_MPS:
+        return (
+            f"torch {torch.__version__} computes wrong gradients on an Apple GPU. To train on it: pip install -U torch"
+        )
+    if kind == "cuda" and not torch.backends.cuda.is_built() and shutil.which("nvidia-smi"):
+        return f"This machine has an NVIDIA driver, but its torch is built for the CPU only. {install}"
+    if kind == "cuda" and _is_present(kind) and not _has_kernels(card := _own_card()):
+        return f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(card)}. {install}"
+    return None
+
+
+def _has_kernels(card: torch.device) -> bool:
+    """Machine code (`sm_80`) runs on later cards of its major version; PTX (`compute_80`) on all later cards."""
+    major, minor = torch.cuda.get_device_capability(card)
+    builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    return not builds or any(  # ROCm names its builds otherwise
+        (int(own_major), int(own_minor)) <= (major, minor) and (form == "compute" or int(own_major) == major)
+        for form, own_major, own_minor in builds
+    )
 
 
 @contextmanager
@@ -69,7 +118,7 @@ def naming_lack_of_memory() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if not isinstance(error, torch.OutOfMemoryError) and "allocate memory" not in str(error):
+        if not isinstance(error, torch.OutOfMemoryError) and not any(text in str(error) for text in _OUT_OF_MEMORY):
             raise
         raise EscError(
             "Training ran out of memory. Use fewer --jobs, "

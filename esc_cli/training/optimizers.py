@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from esc_cli.models.body import Body
 from esc_cli.recipe.schema import Train
+from esc_cli.training.hardware import has_native_bf16
 
 _STEP_DOWN_AT = (0.3, 0.6, 0.9)  # the paper's epochs 600, 1,200 and 1,800 of 2,000
 _SMALLEST_MUON_SIDE = 16
@@ -21,6 +22,35 @@ def rate_factor(config: Train, progress: float) -> float:
         return progress / config.warmup
     left = (1 - progress) / (1 - config.warmup)
     return left if config.schedule == "linear" else (1 - math.cos(math.pi * left)) / 2
+
+
+class Float32Muon(torch.optim.Muon):
+    """torch's Muon always orthogonalises in bf16, which is many times slower where emulated. The state is the same."""
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            rate, momentum = group["lr"], group["momentum"]
+            for weight in (weight for weight in group["params"] if weight.grad is not None):
+                state = self.state[weight]
+                if not state:
+                    state["momentum_buffer"] = torch.zeros_like(weight.grad)
+                nesterov = weight.grad.lerp(state["momentum_buffer"].lerp_(weight.grad, 1 - momentum), momentum)
+                update = _newton_schulz(nesterov, group["ns_coefficients"], group["ns_steps"], group["eps"])
+                scale = math.sqrt(max(1, weight.shape[0] / weight.shape[1]))
+                weight.mul_(1 - rate * group["weight_decay"]).sub_(update, alpha=rate * scale)
+
+
+def _newton_schulz(matrix: Tensor, coefficients: tuple[float, float, float], steps: int, eps: float) -> Tensor:
+    """Moves every singular value towards 1."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return _newton_schulz(matrix.T, coefficients, steps, eps).T  # for the smaller Gram matrix
+    linear, cubic, quintic = coefficients
+    matrix = matrix / matrix.norm().clamp(min=eps)
+    for _ in range(steps):
+        gram = matrix @ matrix.T
+        matrix = matrix.addmm(gram.addmm(gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
+    return matrix
 
 
 class Optimizer:
@@ -37,7 +67,8 @@ class Optimizer:
             rest = [weight for weight in rest if not _suits_muon(weight, body)]
         if self._muon:
             views = [view for _, view in self._muon]
-            self._parts.append((torch.optim.Muon(views, config.muon_rate, weight_decay=decay), config.muon_rate))
+            muon = torch.optim.Muon if has_native_bf16(views[0].device) else Float32Muon
+            self._parts.append((muon(views, config.muon_rate, weight_decay=decay), config.muon_rate))
         if config.optimizer == "sgd":
             self._parts.append((torch.optim.SGD(rest, rate, 0.9, weight_decay=decay, nesterov=True, fused=True), rate))
         else:

@@ -9,13 +9,14 @@ import torch
 
 from esc_cli.data.store import Store, find_store
 from esc_cli.errors import UsageError
-from esc_cli.evaluation.run_folder import RUNS_FOLDER, claim_run
+from esc_cli.evaluation.run_folder import LOG_FILE, RUNS_FOLDER, claim_run
 from esc_cli.files import exclusive
 from esc_cli.inference.model_file import fold_folder
 from esc_cli.models.build import count_parameters
 from esc_cli.parallel import current_rank
 from esc_cli.progress import Meter, spoken_duration
 from esc_cli.recipe.schema import TrainRecipe
+from esc_cli.training.checkpoint import write_log
 from esc_cli.training.features import load_features
 from esc_cli.training.finish import is_finished, write_model
 from esc_cli.training.hardware import Hardware, Resources, choose_hardware, naming_lack_of_memory
@@ -38,15 +39,16 @@ def train(
     plan = make_plan(recipe, store)
     run = out or RUNS_FOLDER / f"{plan.store.folder.resolve().name}-{recipe.name}"
     parameters = count_parameters(plan.new_body())  # a network that cannot be built should leave no folder
-    machine = (
-        str(hardware) + f", {team.size} ranks" * (team.size > 1) + f", {resources.jobs} jobs" * (resources.jobs > 1)
-    )
+    several = [f"{count} {unit}" for count, unit in ((team.size, "ranks"), (resources.jobs, "jobs")) if count > 1]
+    machine = ", ".join([str(hardware), *several])
     team.by_leader(lambda: claim_run(run, plan.recipe, plan.store, hardware=machine, start=plan.start_digest))
     pending = team.by_leader(lambda: [fold for fold in plan.folds() if not is_finished(plan, run, fold)])
     if not pending:
         meter.say(f"{run} is already trained.")
         return run
     meter.say(f"Training '{recipe.name}' ({parameters:,} parameters) on {plan.store.folder}, into {run}. {machine}.")
+    if hardware.advice:
+        meter.say(hardware.advice)
     if start := plan.starting_model(pending[0]):
         meter.say(f"The network and its first weights are those of: {start.info.name}.")
     if resources.jobs > 1 and len(pending) > 1:
@@ -73,6 +75,10 @@ def _train_folds(plan: Plan, run: Path, folds: list[int | None], hardware: Hardw
             forecast.examples -= done * sum(trainer.sizes)
             meter.start(title, (epochs - done) * sum(trainer.sizes))
             trainer.run(forecast.on_step)
+            if team.leads and not write_log(folder, trainer.log):
+                meter.say(
+                    f"{folder / LOG_FILE} is out of date, as it is open elsewhere. The checkpoint has the whole log."
+                )
             team.by_leader(partial(write_model, trainer, run, meter))
             seconds = sum(epoch["seconds"] for epoch in trainer.log)
             meter.say(f"{title}: loss {trainer.log[-1]['loss']:.3f} after {spoken_duration(seconds)} of training.")
