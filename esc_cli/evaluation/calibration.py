@@ -43,20 +43,20 @@ class Calibrator:
     def __init__(self, scored: Scored, labelled_share: float = LABELLED_SHARE) -> None:
         self._scored, self._labelled_share = scored, labelled_share
         # A model that was taught no background says nothing of how the final one will treat it.
-        self._usable = scored.truth.any(1) | scored.was_taught_background
+        self._usable = np.asarray(scored.truth.any(1) | scored.was_taught_background)
         counts, windows = np.array([len(own) for own in scored.windows]), np.concatenate(scored.windows)
         self._starts, self._windows = counts.cumsum() - counts, windows
         votes = (self._pooled(np.add, value) / counts[:, None] for value in _INVERSE_TEMPERATURES)
         self._losses = np.stack([scored.task.log_losses(own, scored.truth) for own in votes])
 
     def fit(self, clips: Truth | bool = True) -> Calibration:
-        scored, clips = self._scored, self._usable & clips
-        truth = scored.truth[clips]
+        scored, used = self._scored, self._usable & clips
+        truth = scored.truth[used]
         if not truth.any():
             return Calibration(1.0, scored.info.thresholds)
-        inverse_temperature = round(float(_INVERSE_TEMPERATURES[self._losses[:, clips].sum(1).argmin()]), 4)
-        peaks = (self._pooled(np.maximum, inverse_temperature) * scored.is_audible[:, None])[clips]
-        labelled = truth.any(1)
+        inverse_temperature = round(float(_INVERSE_TEMPERATURES[self._losses[:, used].sum(1).argmin()]), 4)
+        peaks = (self._pooled(np.maximum, inverse_temperature) * scored.is_audible[:, None])[used]
+        labelled = np.asarray(truth.any(1))
         if isinstance(scored.task, MultiLabel) or (not labelled.all() and self._labelled_share == LABELLED_SHARE):
             thresholds = [_least_error_threshold(*column, ~labelled) for column in zip(peaks.T, truth.T, strict=True)]
         else:

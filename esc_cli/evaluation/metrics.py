@@ -172,7 +172,7 @@ def _class_results(scored: Scored, predicted: Truth) -> list[ClassResult]:
     # With one more column, scikit-learn takes even a single class's matrix for multi-label.
     padded = (np.pad(matrix, ((0, 0), (0, 1))) for matrix in (scored.truth, predicted))
     precisions, recalls, _, clips = precision_recall_fscore_support(*padded, zero_division=np.nan)
-    precisions[scored.truth.all(0).nonzero()] = np.nan  # with no negatives, it could only be 100%
+    precisions[np.flatnonzero(scored.truth.all(0))] = np.nan  # with no negatives, it could only be 100%
     alarms = predicted[~scored.truth.any(1)].sum(0)
     return [
         ClassResult(name, int(clips[c]), _defined(precisions[c]), _defined(recalls[c]), int(alarms[c]))
@@ -187,7 +187,7 @@ def _defined(share: float) -> float | None:
 
 def _detection(scored: Scored, predicted: Truth) -> Detection:
     background, found = ~scored.truth.any(1), predicted[scored.truth]
-    alarms, seconds = predicted[background].any(1), float(scored.seconds[background].sum())
+    alarms, seconds = np.asarray(predicted[background].any(1)), float(scored.seconds[background].sum())
     rate = interval = None
     if seconds:
         clips_an_hour = 3600 * len(alarms) / seconds

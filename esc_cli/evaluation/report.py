@@ -24,7 +24,7 @@ _PLAYABLE_RATES = (8000, 48_000)
 class _Mistake:
     file: str
     label: str
-    predicted: str
+    predicted: str  # empty for a miss
     probability: float
     picture: str
     sound: str
@@ -80,7 +80,7 @@ def _confident_mistakes(evaluation: Evaluation) -> list[_Mistake]:
             _Mistake(
                 segment.file,
                 ", ".join(segment.labels) or "background",
-                ", ".join(answers[index][0]) or "background",
+                ", ".join(answers[index][0]),
                 answers[index][1],
                 _inline(results.thumbnail(overview([samples], len(samples), columns=400, frame=256)), "image/jpeg"),
                 _inline(sound.getvalue(), "audio/flac"),

@@ -38,6 +38,7 @@ def learning_curves(losses: dict[str, list[float]]) -> bytes:
         for name, curve in losses.items():
             axes.plot(range(1, len(curve) + 1), curve, label=name, marker="." if len(curve) < 20 else None)
         axes.set(xlabel="epoch", ylabel="training loss", ylim=(0, None))
+        axes.locator_params("x", integer=True)
         axes.legend(frameon=False, ncols=2)
         return png(drawn)
 
