@@ -77,7 +77,7 @@ def has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     # The first is what the CPU has; the second what torch may use, which ATEN_CPU_CAPABILITY can lower.
-    is_usable = torch.cpu._is_avx512_bf16_supported() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    is_usable: bool = torch.cpu._is_avx512_bf16_supported() and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return device.type == "cpu" and is_usable
 
 
