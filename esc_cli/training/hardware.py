@@ -75,9 +75,9 @@ def choose_hardware(resources: Resources, precision: str = "auto") -> Hardware:
 def has_native_bf16(device: torch.device) -> bool:
     """Elsewhere it is emulated, and slower than fp32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     # The first is what the CPU has; the second what torch may use, which ATEN_CPU_CAPABILITY can lower.
-    is_usable: bool = torch.cpu._is_avx512_bf16_supported() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    is_usable = torch.cpu._is_avx512_bf16_supported() and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return device.type == "cpu" and is_usable
 
 
