@@ -327,9 +327,18 @@ def test_audacity_labels_as_people_save_them(text):
     assert [(a.start, a.end, a.label) for a in read_annotations(write("a.txt", text))] == [(1.5, 2, "a b")]
 
 
-def test_a_damaged_first_label_is_not_taken_for_a_title():
-    with pytest.raises(UsageError, match=r"a\.txt, row 1: start '1\.x'"):
-        read_annotations(write("a.txt", "1.x\t2\towl\n3\t4\tfox\n"))
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1.x\t2\towl\n3\t4\tfox", "row 1: start '1.x'"),
+        ("1\t2\towl\n1 207,5\t1 208\tfox", "row 2: start '1 207,5'"),
+        ("1.5\t2\towl\n1,207\t1,208\tfox", "row 2: '1,207' is unclear"),
+        (RAVEN.replace("Call", "Species") + "1\tWaveform 1\t1\t\t6\towl", "row 2: it needs both"),
+    ],
+)
+def test_a_damaged_annotation_is_named(text, message):
+    with pytest.raises(UsageError, match=f"a.txt, {message}"):
+        read_annotations(write("a.txt", text))
 
 
 @pytest.mark.parametrize(

@@ -190,7 +190,8 @@ def grouped_with_sources(clips: list[Clip]) -> list[Clip]:
     sets = DisjointSet([member for link in links for member in link])
     for link in links:
         sets.merge(*link)
-    given, groups = {clip.group for clip in clips}, {}
+    given = {clip.group for clip in clips}
+    groups: dict[Path | str, str] = {}
     for members in sets.subsets():
         names = {member for member in members if isinstance(member, str)}
         groups |= dict.fromkeys(members, min(names & given or names))

@@ -11,7 +11,19 @@ from typing import Any
 
 from esc_cli.errors import UsageError
 from esc_cli.labels.record import Annotation, split_folds
-from esc_cli.labels.table import ROWS_ABOVE_HEADER, TIME, Columns, Row, Sheet, Table, has_columns, locate, plain, tidy
+from esc_cli.labels.table import (
+    ROWS_ABOVE_HEADER,
+    TIME,
+    Columns,
+    Row,
+    Sheet,
+    Table,
+    has_columns,
+    locate,
+    plain,
+    refuse_mixed_decimals,
+    tidy,
+)
 from esc_cli.spreadsheet import from_text
 
 
@@ -106,8 +118,9 @@ def read_label_file(path: Path, label_column: str | None = None, separator: str 
         found.exhaustive = True
         # `esc predict` gives three decimals, and Audacity itself six.
         found.runs_on = all(re.fullmatch(r"\d+\.\d{3}", row["start"]) for row in rows)
-    if found.exhaustive and (endless := next((row for row in rows if row.span()[1] is None), None)):
-        raise endless.error("it has no end time.")
+    for row in rows if found.exhaustive else ():
+        if row.span()[1] is None or not (row["start"] or row["offset"]):
+            raise row.error("it needs both a start and an end time.")
     if not any(row["fold"] for row in rows) and (folds := split_folds({row["split"] for row in rows if row["label"]})):
         rows, found.is_split = [row.changed(fold=folds.get(row["split"], "")) for row in rows], True
     annotations = annotate(rows, _splitter(rows, separator, marks))
@@ -215,9 +228,7 @@ def _audacity_rows(table: Table, otherwise: Columns) -> list[Row]:
         (n, line) for n, line in enumerate(table.lines if table.is_text else (), 1) if re.search(r"[^\s,;\"]", line)
     ]
     for number, line in (line for line in lines if not line[1].lstrip('" ').startswith("\\")):
-        marked = re.match(r'[\d.,:" ]+(;)[\d.,:" ]+(?:;|$)|[\d.:" ]+(,)[\d.:" ]+(?:,(?!\d+\s)|$)', line)
-        cells = line.rstrip(";, ").split(marked[1] or marked[2], 2) if marked else tidy(line).split(" ", 2)
-        cells = [from_text(_unquoted(tidy(cell))) for cell in cells]
+        cells = [from_text(_unquoted(tidy(cell))) for cell in _audacity_cells(line.strip())]
         row = Row(f"{table.path}, row {number}", dict(zip(("start", "end", "label"), cells, strict=False)))
         are_times = [bool(TIME.fullmatch(row[column])) for column in ("start", "end")]
         if rows or all(are_times):
@@ -228,7 +239,17 @@ def _audacity_rows(table: Table, otherwise: Columns) -> list[Row]:
             unclear.append(row)
     if not rows and (lines or not table.is_text):
         raise NoLabelsError(f"{table.lacks(otherwise)} Nor is it Audacity's lines of start, end and label.")
+    refuse_mixed_decimals(rows)
     return unclear + rows
+
+
+def _audacity_cells(line: str) -> list[str]:
+    """Parted by tabs; by semicolons or commas, once a spreadsheet has saved them; or, typed, by spaces."""
+    if len(cells := re.split("\t+", line, maxsplit=2)) == 3:
+        return cells
+    if marked := re.match(r'[\d.,:" ]+(;)[\d.,:" ]+(?:;|$)|[\d.:" ]+(,)[\d.:" ]+(?:,(?!\d+\s)|$)', line):
+        return line.rstrip(";, ").split(marked[1] or marked[2], 2)
+    return line.split(maxsplit=2)
 
 
 def _unquoted(cell: str) -> str:

@@ -52,8 +52,8 @@ class Row:
             start = self.seconds("offset")
         elif "end" not in self.cells:
             end = self.seconds("offset")
-        if end is None and start is not None and (duration := self.seconds("duration")) is not None:
-            end = start + duration
+        if end is None and self.cells.keys() & {"start", "offset"} and (length := self.seconds("duration")) is not None:
+            end = (start or 0) + length
         if end is not None and end < (start or 0):
             raise self.error(f"the end ({end:g} s) comes before the start ({start:g} s).")
         if end is not None and end - (start or 0) > MAX_SPAN_DAYS * 86_400:
@@ -106,7 +106,7 @@ class Sheet:
                 if _FORMULA_ERROR.fullmatch(cell):
                     raise row.error(f"its {name} is the formula error {cell}.")
             rows.append(row)
-        _refuse_mixed_decimals(rows)
+        refuse_mixed_decimals(rows)
         return rows
 
 
@@ -188,7 +188,7 @@ class Table:
 
     @cached_property
     def _workbook(self) -> dict[str, list[Line]]:
-        from openpyxl import load_workbook
+        from openpyxl import load_workbook  # type: ignore[import-untyped, unused-ignore]
 
         sheets = {}
         try:
@@ -285,7 +285,7 @@ def _split(lines: list[str], separator: str) -> Iterator[list[str]]:
         yield cells
 
 
-def _refuse_mixed_decimals(rows: list[Row]) -> None:
+def refuse_mixed_decimals(rows: list[Row]) -> None:
     """Beside 2.5, the time 1,234 could be either a second and a bit or twenty minutes."""
     times = [(row, row[column]) for row in rows for column in ("start", "end", "offset", "duration") if row[column]]
     for mark, other in (",.", ".,"):
