@@ -28,7 +28,7 @@ def main(run: Path) -> None:
         event = clip[(energy[length:] - energy[:-length]).argmax() :][:length]
         sound, start = random.normal(0, 0.05, window).astype(np.float32), random.integers(window - length)
         sound[start : start + length] += 0.1 * event / event.std()
-        times = scorer.outputs(sound, ["playback_times"])[0][-1]
+        times = scorer.outputs(sound)["playback_times"][-1]
         shares.append(np.mean((times >= start) & (times < start + length)))
     playback = read_run(run).model.playback
     row = {"replays": playback.replays, "selection": playback.selection, "clips": len(shares)}

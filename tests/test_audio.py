@@ -67,7 +67,8 @@ def test_cutting_spans_from_a_stream_is_slicing(sizes, starts_and_lengths):
 def test_events_cover_their_windows_and_lie_more_than_the_gap_apart(hits, gap):
     info = ModelInfo("test", ["a"], "single-label", 100, 50, 100, 2, "loop", 1, 0, [0.5])
     windows = [
-        Window(75 * index, np.ones(100, np.float32), None, np.array([0.9 * hit])) for index, hit in enumerate(hits)
+        Window(75 * index, np.ones(100, np.float32), None, None, np.array([0.9 * hit]))
+        for index, hit in enumerate(hits)
     ]
     events = list(find_events(windows, info, np.array([0.5]), gap))
     starts = [0.75 * index for index, hit in enumerate(hits) if hit]
@@ -257,7 +258,7 @@ def test_clicks_do_not_break_up_a_steady_sound():
     info = ModelInfo("test", ["rain"], "single-label", 16_000, 8000, 80_000, 2, "loop", 1, 0, [0.5])
     rain = sounds.hiss(5, level=0.05)
     rain[30_000:30_400] *= 6
-    windows = [Window(60_000 * index, rain, rain, np.array([0.9])) for index in range(4)]
+    windows = [Window(60_000 * index, rain, rain, None, np.array([0.9])) for index in range(4)]
     assert [(e.start, e.end) for e in find_events(windows, info, np.array([0.5]), 0)] == [(0, 16.25)]
 
 

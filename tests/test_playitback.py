@@ -9,7 +9,7 @@ import torch
 from esc_cli.audio.tempo import slowed
 from esc_cli.export.to_torch import load_whole_model
 from esc_cli.inference.explain import segments_of
-from esc_cli.inference.scorer import PLAYBACK_OUTPUTS, Scorer
+from esc_cli.inference.scorer import Scorer
 from esc_cli.models.build import build_body, count_parameters
 from esc_cli.models.frontends import MelPower
 from esc_cli.models.playitback.network import rank_loss, true_class_probability
@@ -109,7 +109,7 @@ def test_trained_selection_finds_a_hidden_event_far_more_than_random_selection(t
         return ((times >= starts) & (times < starts + EVENT)).mean()
 
     scorer = Scorer(trained / "fold1/model.onnx", threads=1)
-    learned = np.stack([scorer.outputs(sound, ["playback_times"])[0][-1] for sound, _ in clips])
+    learned = np.stack([scorer.outputs(sound)["playback_times"][-1] for sound, _ in clips])
     frontend = load_whole_model(trained / "fold1/model.onnx").frontend
     with torch.no_grad():
         heard = body_of(TINY, "model.playback.selection=random").hear(
@@ -134,7 +134,7 @@ def test_explain_draws_each_playback_and_saves_its_sound(trained):
     scorer = Scorer(trained / "fold1/model.onnx", threads=1)
 
     def share_of_beep(clip):
-        spans = segments_of(scorer.outputs(clip[0], ["playback_times"])[0][-1])
+        spans = segments_of(scorer.outputs(clip[0])["playback_times"][-1])
         beep = sum(max(0, min(end, clip[1] + EVENT) - max(begin, clip[1])) for begin, end in spans)
         return beep / sum(end - begin for begin, end in spans)
 
@@ -176,7 +176,7 @@ def test_slowed_sound_keeps_its_pitch():
 def test_a_playitback_run_evaluates_and_fine_tunes(trained, data):
     assert json.loads(esc("evaluate", trained, "--format", "json").stdout)["accuracy"] > 0.9
     esc("train", "--recipe", "finetune", "--from", trained, "--data", data, "--fold", 1, "--set", "train.epochs=1")
-    assert Scorer(next(Path("runs").glob("*/fold1/model.onnx"))).offers(PLAYBACK_OUTPUTS)
+    assert "saliency" in Scorer(next(Path("runs").glob("*/fold1/model.onnx"))).head.outputs
 
 
 @pytest.mark.parametrize(

@@ -192,7 +192,9 @@ def test_onnx_agrees_with_torch_and_names_no_path(data, run):
         scorer = Classifier(model).scorer
         windows = np.stack([sounds.make(label)[: scorer.info.window] for label in sounds.CLASSES])
         expected = load_whole_model(model)(torch.from_numpy(windows))["probabilities"].detach().numpy()
-        assert scorer.run(windows) == pytest.approx(expected, abs=1e-4)
+        assert np.stack([scorer.outputs(window)["probabilities"] for window in windows]) == pytest.approx(
+            expected, abs=1e-4
+        )
         assert b".py" not in model.read_bytes() and bytes(data) not in model.read_bytes()
 
 
@@ -200,10 +202,9 @@ def test_a_model_hears_nothing_above_the_band_of_its_training_data(source):
     esc("prepare", source, "--sample-rate", 20_000)  # 16 kHz sources at the paper's rate
     esc("train", *SMALL_PTFMSAN, "--out", "raw")
     classifier, heard = Classifier("raw"), []
-    run_windows = classifier.scorer.run
-    classifier.scorer.run = lambda windows, *rest: heard.append(windows) or run_windows(windows, *rest)
-    classifier.classify(sounds.save(Path("white.wav"), sounds.hiss(2, rate=44_100, level=0.2), 44_100))
-    window = heard[0][len(heard[0]) // 2]
+    white = sounds.save(Path("white.wav"), sounds.hiss(2, rate=44_100, level=0.2), 44_100)
+    classifier.classify(white, on_window=lambda window, _: heard.append(window.filled))
+    window = heard[len(heard) // 2]
     power, hz = np.abs(np.fft.rfft(window * np.blackman(len(window)))) ** 2, np.fft.rfftfreq(len(window), 1 / 20_000)
     assert power[hz > 8050].mean() < 1e-9 * power[hz < 7000].mean()
 

@@ -158,7 +158,7 @@ def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
 def _score(scorer: Scorer, store: Store, segments: list[Segment], meter: Meter) -> list[Scores]:
     def score(segment: Segment) -> Scores:
         samples = store.samples(segment, scorer.info.sample_rate, scorer.info.bandwidth_hz)
-        return np.stack([window.scores for window in scorer.score_clip(samples)])
+        return np.stack([window.probabilities for window in scorer.score_clip(samples)])
 
     scores = []
     for windows in ordered_map(score, segments):

@@ -19,9 +19,10 @@ from esc_cli.export.to_onnx import check_against_torch
 from esc_cli.export.to_torch import load_whole_model
 from esc_cli.files import atomic
 from esc_cli.inference.model_file import INFO_KEY, RECIPE_KEY, fold_models, locate_model
-from esc_cli.inference.scorer import INPUT, Scorer
+from esc_cli.inference.scorer import Scorer
 from esc_cli.progress import Meter
 from esc_cli.recipe.save import RECIPE_FILE
+from esc_cli.runtime import INPUT
 
 _CALIBRATION_CLIPS = 100
 _TIMED_WINDOWS = 40
@@ -134,10 +135,10 @@ def quantise(source: Path, target: Path, store: Store, segments: list[Segment]) 
 
 def _milliseconds(model: Path) -> float:
     scorer = Scorer(model, threads=1)
-    window = np.random.default_rng(0).normal(0, 0.1, (1, scorer.info.window)).astype(np.float32)
+    window = np.random.default_rng(0).normal(0, 0.1, scorer.info.window).astype(np.float32)
     times = []
     for _ in range(_TIMED_WINDOWS):
         began = time.perf_counter()
-        scorer.run(window)
+        scorer.outputs(window)
         times.append(time.perf_counter() - began)
     return 1000 * statistics.median(times)

@@ -15,10 +15,11 @@ from torch import Tensor, nn
 from esc_cli.errors import EscError
 from esc_cli.files import atomic
 from esc_cli.inference.model_file import HEARD_KEY, INFO_KEY, RECIPE_KEY, Heard, ModelInfo
-from esc_cli.inference.scorer import EMBEDDING, INPUT, PROBABILITIES, Scorer
+from esc_cli.inference.scorer import Scorer
 from esc_cli.models.body import Body
 from esc_cli.models.familiarity import Familiarity
 from esc_cli.models.frontends import Frontend
+from esc_cli.runtime import EMBEDDING, INPUT, PROBABILITIES
 
 _OPSET = 18
 _TOLERANCE = 2e-3  # in probability
@@ -84,7 +85,7 @@ def check_against_torch(path: Path, whole: WholeModel) -> float:
     windows = (0.3 * envelope * random.normal(size=envelope.shape)).astype(np.float32)
     with torch.no_grad():
         expected = whole(torch.from_numpy(windows))[PROBABILITIES].numpy()
-    difference = float(np.abs(scorer.run(windows) - expected).max())
+    difference = float(np.abs([scorer.outputs(window)[PROBABILITIES] for window in windows] - expected).max())
     if not difference <= _TOLERANCE:
         raise EscError(f"The ONNX model differs from torch by {difference:.2g}, so it was not written.")
     return difference

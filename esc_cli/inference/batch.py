@@ -14,9 +14,10 @@ from esc_cli.inference import excerpts
 from esc_cli.inference.classifier import Classifier
 from esc_cli.inference.formats import OTHER_FORMATS, Outcome
 from esc_cli.inference.journal import Journal, stamp
-from esc_cli.inference.scorer import PLAYBACK_OUTPUTS, Window
+from esc_cli.inference.scorer import Window
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
+from esc_cli.runtime import PLAYBACK_OUTPUTS
 
 
 def expand(inputs: Sequence[str], skip: Sequence[Path | None] = ()) -> list[str]:
@@ -44,7 +45,7 @@ class Batch:
     explanations: Path | None = None
 
     def __post_init__(self) -> None:
-        if self.explanations and not self.classifier.scorer.offers(PLAYBACK_OUTPUTS):
+        if self.explanations and PLAYBACK_OUTPUTS[0] not in self.classifier.scorer.head.outputs:
             raise UsageError(
                 "--explain shows what a PlayItBack model replays, and this model is not one. "
                 "Train one with `esc train --recipe playitback-small`, or use --plot."

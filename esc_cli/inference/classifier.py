@@ -20,7 +20,7 @@ from esc_cli.audio.windows import CLIP_SECONDS
 from esc_cli.errors import AudioError, UsageError
 from esc_cli.inference.events import Event, find_events
 from esc_cli.inference.model_file import FINAL, ModelInfo, class_index, locate_model
-from esc_cli.inference.scorer import EMBEDDING, PROBABILITIES, Scorer, Window
+from esc_cli.inference.scorer import Scorer, Window
 from esc_cli.tasks import Scores
 
 Sound = str | os.PathLike[str] | ArrayLike
@@ -75,7 +75,7 @@ class _Band:
             self._windows += 1
             if self._meter and self._meter.lies_above(window.samples, window.start, self._info.sample_rate):
                 self._above += 1
-                window = replace(window, scores=np.zeros_like(window.scores))
+                window = replace(window, probabilities=np.zeros_like(window.probabilities))
             yield window
 
     @property
@@ -97,7 +97,7 @@ class _Tally:
         self, windows: Iterable[Window], on_window: Callable[[Window], None] = lambda _: None
     ) -> Iterator[Window]:
         for window in windows:
-            self.total += window.scores
+            self.total += window.probabilities
             self.count += 1
             on_window(window)
             yield window
@@ -186,14 +186,18 @@ class Classifier:
         if source.damage:
             raise AudioError(source.damage)
 
-    def embed(self, sound: Sound, rate: int | None = None) -> Scores:
-        """[windows, dimensions]: what the classifier sees of each window. Take the mean for one vector."""
+    def embeddings(self, sound: Sound, rate: int | None = None) -> Iterator[tuple[float, float, Scores]]:
+        """Each window's start and end in seconds, and its embedding, in constant memory."""
         with self._open(sound, rate) as source:
-            blocks = _Band(source, self.info).blocks(is_metered=False)
-            rows = [window.scores for window in self._windows(blocks, EMBEDDING)]
+            for window in self._windows(_Band(source, self.info).blocks(is_metered=False)):
+                start, end = window.start, window.start + len(window.samples)
+                yield start / self.info.sample_rate, end / self.info.sample_rate, window.embedding
         if source.damage:
             raise AudioError(source.damage)
-        return np.stack(rows)
+
+    def embed(self, sound: Sound, rate: int | None = None) -> Scores:
+        """[windows, dimensions]. Take the mean for one vector."""
+        return np.stack([embedding for _, _, embedding in self.embeddings(sound, rate)])
 
     @contextmanager
     def _open(self, sound: Sound, rate: int | None) -> Iterator[Source]:
@@ -205,14 +209,14 @@ class Classifier:
         else:
             yield SampleArray(sound, rate, self.options.channel)
 
-    def _windows(self, blocks: Iterator[Samples], output: str = PROBABILITIES) -> Iterator[Window]:
+    def _windows(self, blocks: Iterator[Samples]) -> Iterator[Window]:
         head, length = [], 0
         for block in blocks:
             head.append(block)
             length += len(block)
             if length > CLIP_SECONDS * self.info.sample_rate:
-                return self.scorer.score_stream(chain(head, blocks), self._hop, output)
-        return iter(self.scorer.score_clip(join(head), output))
+                return self.scorer.score_stream(chain(head, blocks), self._hop)
+        return iter(self.scorer.score_clip(join(head)))
 
     def _events(self, windows: Iterable[Window], source: Source) -> Iterator[Event]:
         for event in find_events(windows, self.info, self._thresholds, self.options.merge_gap):

@@ -63,7 +63,10 @@ def _hits(windows: Iterable[Window], thresholds: Scores, sliver: int) -> Iterato
             yield at_edge
         yield _Hit({}, window.start, window.start)
         at_edge, window_end = None, window.start + len(window.samples)
-        present = {int(index): float(window.scores[index]) for index in np.flatnonzero(window.scores >= thresholds)}
+        present = {
+            int(index): float(window.probabilities[index])
+            for index in np.flatnonzero(window.probabilities >= thresholds)
+        }
         if present and np.abs(window.samples).max(initial=0) >= SILENCE_PEAK:
             hit = _Hit(present, *(window.start + at for at in _active_span(window.samples)))
             if hit.end == window_end and hit.start > window_end - sliver:

@@ -31,8 +31,8 @@ class BestWindows:
         self._highest = np.full(classes, -1, np.float32)
 
     def offer(self, window: Window) -> None:
-        self.of_class |= dict.fromkeys(np.flatnonzero(window.scores > self._highest).tolist(), window)
-        self._highest = np.maximum(self._highest, window.scores)
+        self.of_class |= dict.fromkeys(np.flatnonzero(window.probabilities > self._highest).tolist(), window)
+        self._highest = np.maximum(self._highest, window.probabilities)
 
 
 def output_stem(file: str) -> str:

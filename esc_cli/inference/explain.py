@@ -1,5 +1,6 @@
 """What a PlayItBack model listened to: a picture of each playback, and its sound."""
 
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,8 @@ from esc_cli.audio.tempo import slowed
 from esc_cli.audio.write import write_wav
 from esc_cli.inference.classifier import Classifier, Prediction
 from esc_cli.inference.excerpts import BestWindows, explanation_path
-from esc_cli.inference.scorer import PLAYBACK_OUTPUTS
 from esc_cli.plots.playbacks import PlaybackRow, draw_playbacks
+from esc_cli.runtime import PLAYBACK_OUTPUTS
 
 _FADE_SECONDS = 0.002  # so that a cut does not click
 
@@ -23,7 +24,7 @@ def save_explanation(
     info, label = classifier.info, found.top[0].label
     index, rate = info.classes.index(label), info.sample_rate
     window = windows.of_class[index]
-    outputs = classifier.scorer.outputs(window.filled, PLAYBACK_OUTPUTS)
+    outputs = itemgetter(*PLAYBACK_OUTPUTS)(classifier.scorer.outputs(window.filled))
     picture, playbacks = explanation_path(file, folder), []
     for number, (probabilities, power, times, saliency) in enumerate(zip(*outputs, strict=True)):
         spans = segments_of(times) if number else [(0, info.window)]
