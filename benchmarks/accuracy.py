@@ -8,16 +8,16 @@ import sys
 from pathlib import Path
 
 from benchmarks.common import machine_of, record
-from esc_cli.evaluation.run_folder import read_run, training_data
-from esc_cli.evaluation.scoring import score_folds
+from esc_cli.evaluation.scoring import score_folds, training_data
 from esc_cli.progress import Meter
+from esc_cli.runs import Run
 
 
 def main(run: Path) -> None:
-    recipe, rows = read_run(run), []
-    scored = score_folds(run, training_data(run), Meter())
+    recipe, rows = Run(run).recipe(), []
+    scored = score_folds(Run(run), training_data(Run(run)), Meter())
     for fold in sorted(set(scored.folds.tolist())):
-        accuracy = float(scored.is_right[(scored.folds == fold) & scored.truth.any(1)].mean())
+        accuracy = float(scored.is_answer_right[(scored.folds == fold) & scored.truth.any(1)].mean())
         log = csv.DictReader((run / f"fold{fold}/log.csv").read_text().splitlines())
         seconds = round(sum(float(epoch["seconds"]) for epoch in log))
         rows.append({"recipe": recipe.name, "fold": fold, "accuracy": accuracy, "seconds": seconds})

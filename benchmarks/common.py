@@ -11,8 +11,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from esc_cli.evaluation.run_folder import read_run
 from esc_cli.parallel import core_count
+from esc_cli.runs import Run
 
 RESULTS = Path(__file__).parent / "results"
 ESC = Path(sys.executable).with_name("esc")
@@ -52,7 +52,7 @@ def hardware(cores: int | None = None) -> str:
 
 def machine_of(run: Path) -> str:
     """What a run was trained on, taking a CPU for this machine's."""
-    trained_on = str(read_run(run).provenance["hardware"])
+    trained_on = str(Run(run).recipe().provenance["hardware"])
     threads = re.match(r"CPU, (\d+)", trained_on)
     return hardware(int(threads[1])) if threads else trained_on
 

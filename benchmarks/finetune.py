@@ -15,13 +15,14 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 from benchmarks.common import ESC, measure, record
-from benchmarks.urban import unheard_clips
+from benchmarks.scenes import unheard_clips
 from esc_cli.data.prepare import prepare
 from esc_cli.data.store import Store
 from esc_cli.evaluation.scoring import score_folds
 from esc_cli.progress import Meter
 from esc_cli.recipe.load import load_recipe
 from esc_cli.recipe.schema import PrepareRecipe, TrainRecipe
+from esc_cli.runs import Run
 from esc_cli.training.hardware import Resources
 from esc_cli.training.run import train
 
@@ -36,7 +37,7 @@ def prepared(urban: Path, clips: pd.DataFrame, folder: Path) -> Store:
     ]
 
 
-def hits(run: Path, store: Store) -> list[bool]:
+def hits(run: Run, store: Store) -> list[bool]:
     scored = score_folds(run, store, Meter())
     return (scored.votes.argmax(1) == scored.truth.argmax(1)).tolist()
 

@@ -8,13 +8,13 @@ import sys
 from pathlib import Path
 
 from benchmarks.common import record
-from benchmarks.urban import unheard_clips
+from benchmarks.scenes import unheard_clips
 from esc_cli import Classifier
 from esc_cli.evaluation.calibration import Calibration
-from esc_cli.evaluation.run_folder import training_data
-from esc_cli.evaluation.scoring import score_folds
+from esc_cli.evaluation.scoring import score_folds, training_data
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
+from esc_cli.runs import Run
 
 KNOWN = {"dog_bark": "dog", "siren": "siren", "car_horn": "car_horn", "engine_idling": "engine"}
 UNKNOWN = ["children_playing", "street_music"]
@@ -36,8 +36,8 @@ def main(urban: Path, esc50: Path, run: Path, folds: list[int]) -> None:
         f"{label}: {'named' if label in KNOWN else 'unlabelled'}": own.right for label, own in clips.groupby("label")
     }
 
-    scored, info = score_folds(run, training_data(run), Meter()), classifier.info
-    detected = Calibration(info.sharpness, info.thresholds).apply(scored).detected
+    scored, info = score_folds(Run(run), training_data(Run(run)), Meter()), classifier.info
+    detected = Calibration(info.inverse_temperature, info.thresholds).apply(scored).detected
     outcomes["ESC-50 out of fold: labelled"] = detected.any(1)[scored.truth.any(1)]
     name = " and ".join(map(str, folds))
     rows = [

@@ -10,22 +10,21 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.common import record
 from esc_cli.evaluation.metrics import measure
-from esc_cli.evaluation.run_folder import read_run, training_data
-from esc_cli.evaluation.scoring import score_new_data
+from esc_cli.evaluation.scoring import score_new_data, training_data
 from esc_cli.export.deploy import quantise
-from esc_cli.inference.model_file import fold_models
 from esc_cli.progress import Meter
+from esc_cli.runs import Run
 
 
 def main(run: Path) -> None:
-    store, rows = training_data(run), []
-    for fold, model in fold_models(run).items():
+    store, rows = training_data(Run(run)), []
+    for fold, model in Run(run).fold_models().items():
         test = replace(store, segments=[s for s in store.segments if s.fold == fold and s.labels])
         with TemporaryDirectory() as scratch:
             small = Path(scratch, "int8.onnx")
             quantise(model, small, store, [segment for segment in store.segments if segment.fold != fold])
             floats, int8 = (measure(score_new_data(path, test, Meter())).top1_accuracy for path in (model, small))
-        rows.append({"recipe": read_run(run).name, "fold": fold, "float": floats, "int8": int8})
+        rows.append({"recipe": Run(run).recipe().name, "fold": fold, "float": floats, "int8": int8})
     record("quantised", rows, keys=2)
 
 

@@ -11,15 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import record
-from esc_cli.evaluation.run_folder import read_run, training_data
-from esc_cli.inference.model_file import fold_models
+from esc_cli.evaluation.scoring import training_data
 from esc_cli.inference.scorer import Scorer
+from esc_cli.runs import Run
 
 EVENT_SECONDS = 0.3
 
 
 def main(run: Path) -> None:
-    scorer, store, random = Scorer(fold_models(run)[1]), training_data(run), np.random.default_rng(0)
+    scorer, store, random = Scorer(Run(run).fold_models()[1]), training_data(Run(run)), np.random.default_rng(0)
     window, length = scorer.info.window, round(EVENT_SECONDS * scorer.info.sample_rate)
     shares = []
     for segment in (segment for segment in store.segments if segment.fold == 1):
@@ -30,7 +30,7 @@ def main(run: Path) -> None:
         sound[start : start + length] += 0.1 * event / event.std()
         times = scorer.outputs(sound)["playback_times"][-1]
         shares.append(np.mean((times >= start) & (times < start + length)))
-    playback = read_run(run).model.playback
+    playback = Run(run).recipe().model.playback
     row = {"replays": playback.replays, "selection": playback.selection, "clips": len(shares)}
     record("selection", [row | {"event_share": float(np.mean(shares)), "chance": length / window}], keys=2)
 

@@ -19,8 +19,9 @@ from benchmarks.common import record
 from esc_cli import Classifier, Options
 from esc_cli.audio.decode import Recording
 from esc_cli.audio.samples import join, resample
-from esc_cli.evaluation.run_folder import training_data
+from esc_cli.evaluation.scoring import training_data
 from esc_cli.inference.model_file import INFO_KEY
+from esc_cli.runs import Run
 
 RATE = 16_000
 SLOT_SECONDS = 14  # each holds one clip, at a random time
@@ -31,7 +32,7 @@ def calibrated_fold_model(run: Path, fold: int, target: Path) -> Path:
     final, own = Classifier(run).info, Classifier(run / f"fold{fold}").info
     model = onnx.load(run / f"fold{fold}/model.onnx")
     sharpness = next(tensor for tensor in model.graph.initializer if tensor.name == "sharpness")
-    sharpness.CopyFrom(onnx.numpy_helper.from_array(np.array(final.sharpness, np.float32), "sharpness"))
+    sharpness.CopyFrom(onnx.numpy_helper.from_array(np.array(final.inverse_temperature, np.float32), "sharpness"))
     next(entry for entry in model.metadata_props if entry.key == INFO_KEY).value = replace(
         own, thresholds=final.thresholds
     ).to_json()
@@ -51,7 +52,7 @@ def at_one_level(file: str) -> np.ndarray:
 
 
 def main(run: Path, fold: int, name: str, pattern: str, present: list[str]) -> None:
-    store, random = training_data(run), np.random.default_rng(0)
+    store, random = training_data(Run(run)), np.random.default_rng(0)
     background = join(map(at_one_level, sorted(glob(pattern))))  # noqa: PTH207
     with TemporaryDirectory() as folder:
         model = calibrated_fold_model(run, fold, Path(folder, "model.onnx"))

@@ -38,8 +38,8 @@ class Task(ABC):
         return label
 
     @abstractmethod
-    def loss(self, logits: Tensor, shares: Tensor) -> Tensor:
-        """`shares` is [clips, classes]: how much of each class a mixture holds."""
+    def loss(self, logits: Tensor, soft_targets: Tensor) -> Tensor:
+        """`soft_targets` is [clips, classes]: each class's proportion of a mixture."""
 
     @abstractmethod
     def activate(self, logits: Tensor) -> Tensor: ...
@@ -74,10 +74,10 @@ class SingleLabel(Task):
     def outputs(self, classes: int, background: bool) -> int:
         return classes + background
 
-    def loss(self, logits: Tensor, shares: Tensor) -> Tensor:
+    def loss(self, logits: Tensor, soft_targets: Tensor) -> Tensor:
         targets = logits.new_zeros(logits.shape)
-        targets[:, -1] = (1 - shares.sum(1)).clamp(min=0) * (logits.shape[1] > shares.shape[1])
-        targets[:, : shares.shape[1]] += shares
+        targets[:, -1] = (1 - soft_targets.sum(1)).clamp(min=0) * (logits.shape[1] > soft_targets.shape[1])
+        targets[:, : soft_targets.shape[1]] += soft_targets
         return _divergence(targets, logits)
 
     def activate(self, logits: Tensor) -> Tensor:
@@ -97,9 +97,9 @@ class MultiLabel(Task):
 
     name = "multi-label"
 
-    def loss(self, logits: Tensor, shares: Tensor) -> Tensor:
+    def loss(self, logits: Tensor, soft_targets: Tensor) -> Tensor:
         # Both parts of a mixture are present; a part's target fades only once it is much the quieter.
-        targets = (2 * shares).clamp(max=1)
+        targets = (2 * soft_targets).clamp(max=1)
         return (logits.logaddexp(logits.new_zeros(())) - targets * logits).sum(1).mean()
 
     def activate(self, logits: Tensor) -> Tensor:
@@ -125,11 +125,11 @@ class SeveralHeads(Task):
     def identity(self, label: str) -> str:
         return label.split()[0]  # in "verb:0 take", the word may vary
 
-    def loss(self, logits: Tensor, shares: Tensor) -> Tensor:
+    def loss(self, logits: Tensor, soft_targets: Tensor) -> Tensor:
         total = logits.new_zeros(())
         for head in self.heads.values():
-            held = shares[:, head].sum(1, keepdim=True)
-            targets = shares[:, head] / held.clamp(min=1) + (1 - held).clamp(min=0) / (head.stop - head.start)
+            held = soft_targets[:, head].sum(1, keepdim=True)
+            targets = soft_targets[:, head] / held.clamp(min=1) + (1 - held).clamp(min=0) / (head.stop - head.start)
             total = total + _divergence(targets, logits[:, head])
         return total
 

@@ -8,8 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from esc_cli.models.attention import ClassicAttention, ImprovedAttention
-from esc_cli.models.dynamic import DynamicConv
+from esc_cli.models.dynamic import ClassicAttention, DynamicConv, ImprovedAttention
 
 FREQUENCY, TIME = 2, 3
 

@@ -15,15 +15,15 @@ from esc_cli.data.store import Store
 from esc_cli.experiments.cells import cells_of, load_table, run_name
 from esc_cli.experiments.claims import Hits, judge, paired_test
 from esc_cli.experiments.formats import Sheet, as_latex, as_markdown
-from esc_cli.export.to_onnx import WholeModel, export_model
-from esc_cli.inference.model_file import Heard, ModelInfo
+from esc_cli.export.network import WholeModel, export_model
+from esc_cli.inference.model_file import ModelInfo, TrainingClips
 from esc_cli.progress import Meter
 from esc_cli.recipe.load import load_recipe
 from esc_cli.recipe.schema import TrainRecipe
+from esc_cli.training.augment import peak_gain_db
 from esc_cli.training.features import load_features
 from esc_cli.training.hardware import Resources, choose_hardware
 from esc_cli.training.loop import Trainer
-from esc_cli.training.mixing import peak_gain_db
 from esc_cli.training.plan import make_plan
 from tests import sounds
 from tests.conftest import TINY, esc
@@ -91,7 +91,7 @@ def test_other_layer_kinds_export_and_agree_with_torch(data, attention, branches
     plan = make_plan(load_recipe(TrainRecipe, "ptfmsan", settings=settings), Store.open(data))
     info = ModelInfo("test", plan.store.classes, "single-label", 20_000, 8000, 6000, 2, "zeros", 1, 0, [0.5] * 3)
     export_model(
-        Path("model.onnx"), WholeModel(plan.frontend, plan.new_body(), info), {"kind": attention}, Heard([], [])
+        Path("model.onnx"), WholeModel(plan.frontend, plan.new_body(), info), {"kind": attention}, TrainingClips([], [])
     )
     assert Path("model.onnx").exists()  # it appears only if it agrees
 
@@ -122,7 +122,23 @@ def test_a_users_table_trains_shares_cells_survives_a_failure_and_repeats(data):
     again = esc("ablate", "--recipe", "runs/one/recipe.yaml", "--out", "runs/two", "--dry-run", "--format", "markdown")
     assert "1 of 3 runs to train" in again.stderr and f"| same | {100 * same['accuracy']:.2f} |" in again.stdout
     assert "| explodes | failed |" in again.stdout
-    assert "another budget" in esc(*words, "--out", "runs/one", "--set", "train.batch_size=8", exit_code=2).stderr
+    assert (
+        "an ablation made differently"
+        in esc(*words, "--out", "runs/one", "--set", "train.batch_size=8", exit_code=2).stderr
+    )
+
+
+def test_a_detector_is_scored_on_its_background_too_as_evaluate_does():
+    for seed in range(4):
+        sounds.save(Path(f"one/beep/{seed}.wav"), sounds.make("beep", seed))
+        sounds.save(Path(f"quiet/{seed}.wav"), sounds.hiss(2, seed))
+    esc("prepare", "one", "--background", "quiet", "--folds", 2)
+    Path("t.yaml").write_text(
+        "title: T\nrows: [{name: untrained, set: {train: {learning_rate: 1e-9, muon_rate: 1e-9}}}]"
+    )
+    words = ["--table", "t.yaml", "--recipe", TINY, "--set", "train.epochs=1", "--format", "json"]
+    (cell,) = json.loads(esc("ablate", *words).stdout)["cells"]
+    assert json.loads(esc("evaluate", cell["runs"][0], "--format", "json").stdout)["accuracy"] == cell["accuracy"] < 1
 
 
 def test_the_sample_rate_table_keeps_durations_and_needs_full_band_sound(data):
@@ -267,7 +283,7 @@ def test_mix_writes_what_equations_16_and_17_say():
     assert np.abs(mixed).max() > 1  # and so not clipped
     esc("mix", "--recipe", "one/recipe.yaml", "--out", "two")
     assert np.array_equal(soundfile.read("two/mixture.wav", dtype="float32")[0], mixed)
-    assert "different mix" in esc("mix", loud, quiet, "--out", "one", exit_code=2).stderr
+    assert "a mix made differently" in esc("mix", loud, quiet, "--out", "one", exit_code=2).stderr
 
 
 def test_mixing_again_restores_lost_files_and_notices_other_sounds():

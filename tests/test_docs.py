@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from esc_cli.commands import COMMANDS
-from esc_cli.recipe.problems import _dotted_keys
+from esc_cli.recipe.load import _dotted_keys
 from esc_cli.recipe.schema import TrainRecipe
 from tests import sounds
 from tests.conftest import esc

@@ -8,9 +8,9 @@ from esc_cli.progress import Meter
 from esc_cli.recipe.load import load_recipe
 from esc_cli.recipe.schema import TrainRecipe
 from esc_cli.tasks import MultiLabel, SingleLabel
+from esc_cli.training.augment import a_weighting_db, amplitude_share, mix_powers, mix_waves, peak_gain_db
 from esc_cli.training.batches import Batches
 from esc_cli.training.features import load_features
-from esc_cli.training.mixing import a_weighting_db, amplitude_share, mix_powers, mix_waves, peak_gain_db
 from esc_cli.training.optimizers import rate_factor
 from esc_cli.training.plan import make_plan
 from tests.conftest import TINY

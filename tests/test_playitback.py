@@ -7,7 +7,7 @@ import soundfile
 import torch
 
 from esc_cli.audio.tempo import slowed
-from esc_cli.export.to_torch import load_whole_model
+from esc_cli.export.network import load_whole_model
 from esc_cli.inference.explain import segments_of
 from esc_cli.inference.scorer import Scorer
 from esc_cli.models.build import build_body, count_parameters

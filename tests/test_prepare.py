@@ -11,7 +11,7 @@ import pytest
 
 from esc_cli.data.prepare import fingerprint
 from esc_cli.data.store import Store
-from esc_cli.evaluation.overlap import already_heard, marks_of
+from esc_cli.evaluation.scoring import clip_fingerprints, overlapping
 from esc_cli.inference.excerpts import output_stem
 from tests import sounds
 from tests.conftest import esc
@@ -169,7 +169,7 @@ def test_real_esc10_keeps_its_folds_and_is_recognised_in_another_encoding(real_d
         shutil.copy(path, Path("renamed", path.stem.split("-")[-1], f"{number}.opus"))
     esc("prepare", "renamed")
     renamed = Store.open(Path("data/renamed")).segments
-    heard = Counter(renamed[index].labels[0] for index in already_heard(renamed, marks_of(store.segments)))
+    heard = Counter(renamed[index].labels[0] for index in overlapping(renamed, clip_fingerprints(store.segments)))
     assert heard.total() >= 20 and heard["13"] == 0  # of 24; class 13, crickets, is not in ESC-10
 
 

@@ -5,8 +5,7 @@ from hypothesis import HealthCheck, given, settings, strategies
 
 from esc_cli.errors import UsageError
 from esc_cli.models.build import build_body, count_parameters
-from esc_cli.recipe.load import load_recipe, shipped_recipes
-from esc_cli.recipe.save import differences, save_recipe
+from esc_cli.recipe.load import differences, load_recipe, save_recipe, shipped_recipes
 from esc_cli.recipe.schema import TrainRecipe
 from tests.conftest import esc
 
@@ -78,6 +77,11 @@ def test_a_recipe_as_people_type_it(text, encoding):
         ("#" * 300_000, "too large"),
         ("train: {learning_rate: .nan}", "finite"),
         ("model: {widths: [30], dynamic_blocks: [1]}", "multiple of 4"),
+        ("model: {kind: tree}", "model: kind should be one of 'convolutional', 'backbone', 'playitback'"),
+        ("model: {kind: backbone}", "model.backbone: Field required"),
+        ("model: {kind: convolutional, backbone: resnet18}", "model.backbone: should be None"),
+        ("model: {playback: {replay: 1}}", "model.playback.replay: no such key. Did you mean 'model.playback.replays'"),
+        ("model: wide", "model: should be a section"),
         ("augment: {reverb: 0.5}", "only for frontend.kind mel"),
     ],
     ids=lambda value: value[:20],
@@ -85,6 +89,22 @@ def test_a_recipe_as_people_type_it(text, encoding):
 def test_a_bad_recipe_names_its_cause(text, message):
     with pytest.raises(UsageError, match=message):
         load(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "kind"),
+    [
+        ("quick", "model.backbone=resnet18", "backbone"),
+        ("quick", "model.kind=playitback", "playitback"),
+        ("playitback-small", "model.playback=null", "playitback"),  # an empty section changes nothing
+        ("imagenet", "model.backbone=null", "convolutional"),
+    ],
+)
+def test_a_saved_recipes_kind_follows_its_keys(name, setting, kind):
+    save_recipe(Path("saved.yaml"), load_recipe(TrainRecipe, name))
+    changed = load_recipe(TrainRecipe, "saved.yaml", settings=[setting])
+    save_recipe(Path("changed.yaml"), changed)
+    assert changed.model.kind == load_recipe(TrainRecipe, "changed.yaml").model.kind == kind
 
 
 PIECES = [

@@ -13,7 +13,7 @@ import torch
 import yaml
 
 from esc_cli import Classifier
-from esc_cli.export.to_torch import TrainedModel, load_whole_model
+from esc_cli.export.network import TrainedModel, load_whole_model
 from esc_cli.files import exclusive
 from esc_cli.training.optimizers import Float32Muon
 from tests import sounds

@@ -15,7 +15,7 @@ def literal_rate(model: Path) -> float:
     """A clip's ten windows a call, ready cut."""
     import torch
 
-    from esc_cli.export.to_torch import load_whole_model
+    from esc_cli.export.network import load_whole_model
     from tests.literal import make_literal
 
     network, windows = make_literal(load_whole_model(model).body), 0.1 * torch.randn(10, 30_225, 1)

@@ -72,16 +72,15 @@ def ablate(
 
     from esc_cli.experiments.formats import save_table, sheet_of
     from esc_cli.experiments.sweep import Sweep
-    from esc_cli.training.hardware import Resources
-    from esc_cli.training.team import join_team
+    from esc_cli.training.hardware import Resources, join_process_group
 
     with TerminalMeter() as meter:
         sweep = Sweep(loaded, store, out, Resources(**resources), meter)
-        with join_team() as team:
-            team.by_leader(sweep.forecast)
+        with join_process_group() as ranks:
+            ranks.on_main(sweep.forecast)
             if not dry_run:
-                sweep.train(team)
-        if not team.leads:
+                sweep.train(ranks)
+        if not ranks.is_main:
             return
         result = sweep.result()
     _print(sheet_of(result), form)

@@ -25,9 +25,9 @@ def evaluate(run: Path | None, data: Path | None, form: str, recipe: str | None)
       esc evaluate runs/owls-finetune --data data/next_season --format json
     """
     if run is None and recipe is None:
-        from esc_cli.evaluation.run_folder import list_runs
+        from esc_cli.runs import Run
 
-        runs = ", ".join(map(str, list_runs()))
+        runs = ", ".join(map(str, Run.all_in()))
         raise click.UsageError(f"Say which run to evaluate. There are: {runs or 'none yet; see esc train'}.")
 
     import json

@@ -46,5 +46,5 @@ def mix(
 
     with TerminalMeter() as meter:
         written = mix(loaded, out, meter)
-    show_table(["", ""], [(out / item.file, item.about) for item in written])
+    show_table(["", ""], [(out / file, about) for file, about in written])
     say_next(["train", "--recipe", batch or "ptfmsan-short", "--fold", 1])

@@ -50,13 +50,12 @@ def train(
         raise click.UsageError(f"--set {fixed[0]} cannot apply: the starting model decides the network.")
     store = find_store(loaded.data)  # before torch, so that mistakes show at once
 
-    from esc_cli.inference.model_file import fold_models
     from esc_cli.progress import Meter
-    from esc_cli.training.hardware import Resources
+    from esc_cli.training.hardware import Resources, join_process_group
     from esc_cli.training.run import train
-    from esc_cli.training.team import join_team
 
-    with TerminalMeter() as meter, join_team() as team:
-        run = train(loaded, store, out, Resources(**resources), meter if team.leads else Meter(), team)
-    if team.leads:
-        say_next(*[["evaluate", run]] * bool(fold_models(run)), ["predict", "--model", run, "FILE.wav"])
+    with TerminalMeter() as meter, join_process_group() as ranks:
+        run = train(loaded, store, out, Resources(**resources), meter if ranks.is_main else Meter(), ranks)
+    if ranks.is_main:
+        evaluate = [["evaluate", run]] if run.fold_models() else []
+        say_next(*evaluate, ["predict", "--model", run, "FILE.wav"])

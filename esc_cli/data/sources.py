@@ -27,7 +27,7 @@ from esc_cli.errors import UsageError
 from esc_cli.labels.folders import read_folders
 from esc_cli.labels.record import TRAINING_FOLD
 from esc_cli.progress import Meter
-from esc_cli.recipe.problems import suggestion
+from esc_cli.recipe.load import suggestion
 from esc_cli.recipe.schema import PrepareRecipe
 
 _UNPACKED = ".esc-unpacked-"

@@ -10,13 +10,12 @@ from esc_cli.data.store import Store, find_store
 from esc_cli.errors import UsageError
 from esc_cli.evaluation.calibration import Calibration, Calibrator
 from esc_cli.evaluation.metrics import Metrics, measure
-from esc_cli.evaluation.run_folder import RUNS_FOLDER, is_run_on, read_run, training_data
-from esc_cli.evaluation.scoring import Scored, score_folds, score_new_data
+from esc_cli.evaluation.scoring import Scored, score_folds, score_new_data, training_data
 from esc_cli.inference.model_file import BUNDLED_NAME, locate_model
 from esc_cli.inference.scorer import Scorer
 from esc_cli.progress import Meter, spoken_duration
-from esc_cli.recipe.save import RECIPE_FILE
 from esc_cli.recipe.schema import EvaluateRecipe
+from esc_cli.runs import RUNS_FOLDER, Run
 
 _SAME_THRESHOLD = 0.002  # another CPU rounds scores differently
 
@@ -81,7 +80,7 @@ class Evaluation:
             )
         if self.metrics.background_clips and not scored.was_taught_background:
             caveats.append(
-                "All background lies in one fold, so it was scored by a model that was taught none. That probably "
+                "All background lies in one fold, so it was scored by a model trained without any. That probably "
                 "overstates the final model's false alarms, and no threshold is chosen from it. "
                 "Add an independent background recording."
             )
@@ -102,20 +101,19 @@ class Evaluation:
 
 
 def evaluate(recipe: EvaluateRecipe, meter: Meter | None = None) -> Evaluation:
-    meter, run = meter or Meter(), recipe.run
-    is_run = (run / RECIPE_FILE).is_file()
-    if recipe.data is None and not is_run and (run.is_file() or str(run) == BUNDLED_NAME):
+    meter, path, run = meter or Meter(), recipe.run, Run(recipe.run)
+    if recipe.data is None and not run.exists() and (path.is_file() or str(run) == BUNDLED_NAME):
         raise UsageError(f"{run} is a single model, so say with --data what to score it on.")
     store = training_data(run) if recipe.data is None else find_store(recipe.data)
-    if is_own := is_run_on(run, store):
-        scored, folder = score_folds(run, store, meter), run
+    if is_own := run.was_trained_on(store.fingerprint):
+        scored, folder = score_folds(run, store, meter), path
     else:
-        scored = score_new_data(locate_model(str(run)), store, meter)
+        scored = score_new_data(locate_model(str(path)), store, meter)
         name = f"on-{store.folder.resolve().name}"
-        folder = run / name if is_run else RUNS_FOLDER / f"{_model_name(run)}-{name}"
+        folder = path / name if run.exists() else RUNS_FOLDER / f"{_model_name(path)}-{name}"
     if not scored.truth.any():
         raise UsageError("The finished folds hold no labelled clip to score.")
-    located = {"run": run.resolve() if run.exists() else run, "data": store.folder.resolve()}
+    located = {"run": path.resolve() if path.exists() else path, "data": store.folder.resolve()}
     if is_own:
         calibrated, deployed, basis = _as_predict_would(run, scored)
     else:
@@ -125,14 +123,14 @@ def evaluate(recipe: EvaluateRecipe, meter: Meter | None = None) -> Evaluation:
     return Evaluation(recipe, store, scored, calibrated, deployed, basis, metrics, is_own, folder)
 
 
-def _as_predict_would(run: Path, scored: Scored) -> tuple[Scored, Scored, str]:
+def _as_predict_would(run: Run, scored: Scored) -> tuple[Scored, Scored, str]:
     """Held-out clips at the calibration to judge, and at that of the run's model; and where the former comes from."""
-    model = locate_model(run)
+    model = locate_model(run.folder)
     info = Scorer(model, threads=1).info
     if not info.calibrated:
         return scored, scored, "Thresholds are the defaults, which predict uses until the run has a calibrated model."
-    deployed = Calibration(info.sharpness, info.thresholds).apply(scored)
-    calibrator = Calibrator(scored, read_run(run).train.labelled_share)
+    deployed = Calibration(info.inverse_temperature, info.thresholds).apply(scored)
+    calibrator = Calibrator(scored, run.recipe().train.labelled_share)
     if scored.needs_thresholds and not np.allclose(calibrator.fit().thresholds, info.thresholds, 0, _SAME_THRESHOLD):
         # Cross-fitting would judge a rule that this model does not follow.
         basis = (

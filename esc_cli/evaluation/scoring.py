@@ -1,4 +1,4 @@
-"""Model files run over prepared clips, through the scorer that `predict` uses."""
+"""Model files run over prepared clips, through the scorer that `predict` uses; and which clips they were trained on."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,15 +7,19 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from esc_cli.data.store import Segment, Store
+from esc_cli.audio.samples import SILENCE_PEAK
+from esc_cli.audio.signature import matches
+from esc_cli.data.benchmarks import FREESOUND
+from esc_cli.data.store import DATA_FOLDER, Segment, Store, find_store
 from esc_cli.errors import UsageError
-from esc_cli.evaluation.overlap import already_heard, is_fair
-from esc_cli.inference.events import SILENCE_PEAK
-from esc_cli.inference.model_file import Heard, ModelInfo, fold_models, plain_name
+from esc_cli.inference.model_file import ModelInfo, TrainingClips, plain_name
 from esc_cli.inference.scorer import Scorer
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
+from esc_cli.runs import Run
 from esc_cli.tasks import MultiLabel, Scores, Task, Truth
+
+_DIGEST = "sha:"
 
 
 @dataclass(frozen=True)
@@ -95,11 +99,6 @@ class Scored:
         is_true = (self.answers & self.truth).sum(1) == len(self.task.heads)
         return np.where(self.truth.any(1), is_true, ~self.answers.any(1))
 
-    @cached_property
-    def is_right(self) -> NDArray[np.bool_]:
-        """For each clip, whether every head's most probable class is a true one."""
-        return np.asarray(self.task.in_top(1, self.votes, self.truth).all(1))
-
     def describe(self, answers: Truth) -> list[tuple[list[str], float]]:
         """Each answer's class names and probability; with no answer, the probability of the best that was rejected."""
         return [
@@ -108,9 +107,25 @@ class Scored:
         ]
 
 
-def score_folds(run: Path, store: Store, meter: Meter, only: int | None = None) -> Scored:
+def training_data(run: Run) -> Store:
+    recipe = run.recipe()
+    folder = recipe.data
+    if folder and not folder.exists():
+        folder = DATA_FOLDER / folder.name  # the project may have moved
+        if not folder.exists():
+            raise UsageError(f"{run} was trained on {recipe.data}, which is gone. Say where it is with --data.")
+    store = find_store(folder)
+    if not run.was_trained_on(store.fingerprint):
+        raise UsageError(
+            f"{store.folder} has changed since {run} was trained on it, so its folds no longer hold. "
+            "Give the original with --data, or train again."
+        )
+    return store
+
+
+def score_folds(run: Run, store: Store, meter: Meter, only: list[int] | None = None) -> Scored:
     """Each finished fold's model on the fold that it left out."""
-    models = {fold: path for fold, path in fold_models(run).items() if only in (None, fold)}
+    models = {fold: path for fold, path in run.fold_models().items() if only is None or fold in only}
     if not models:
         raise UsageError(
             f"{run} has no finished fold, so none of its own data is fit to test it on. "
@@ -123,7 +138,7 @@ def score_folds(run: Path, store: Store, meter: Meter, only: int | None = None) 
         scorer, held_out = Scorer(path, threads=1), [s for s in tested if s.fold == fold]
         segments += held_out
         windows += _score(scorer, store, held_out, meter)
-        heard += len(already_heard(held_out, Heard.from_metadata(scorer.metadata).marks))
+        heard += len(overlapping(held_out, TrainingClips.from_metadata(scorer.metadata).fingerprints))
     truth = _truth(segments, {name: index for index, name in enumerate(store.classes)}, scorer.info)
     was_taught = len({segment.fold for segment in store.segments if not segment.labels}) > 1
     return Scored(scorer.info, segments, truth, windows, heard, store.sample_rate, was_taught)
@@ -150,7 +165,7 @@ def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
     # A clip can be judged if each head knows one of its labels.
     segments = [s for s in store.segments if not s.labels or len(columns.keys() & s.labels) >= len(task.heads)]
     meter.start("Scoring", len(segments))
-    overlap = len(already_heard(segments, Heard.from_metadata(scorer.metadata).marks))
+    overlap = len(overlapping(segments, TrainingClips.from_metadata(scorer.metadata).fingerprints))
     truth, windows = _truth(segments, columns, scorer.info), _score(scorer, store, segments, meter)
     return Scored(scorer.info, segments, truth, windows, overlap, store.sample_rate)
 
@@ -158,7 +173,7 @@ def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
 def _score(scorer: Scorer, store: Store, segments: list[Segment], meter: Meter) -> list[Scores]:
     def score(segment: Segment) -> Scores:
         samples = store.samples(segment, scorer.info.sample_rate, scorer.info.bandwidth_hz)
-        return np.stack([window.probabilities for window in scorer.score_clip(samples)])
+        return np.stack([window.probabilities for window in scorer.score([samples])])
 
     scores = []
     for windows in ordered_map(score, segments):
@@ -172,3 +187,24 @@ def _truth(segments: list[Segment], columns: dict[str, int], info: ModelInfo) ->
     for row, segment in zip(truth, segments, strict=True):
         row[[columns[label] for label in segment.labels if label in columns]] = True
     return truth
+
+
+def clip_fingerprints(segments: list[Segment]) -> list[str]:
+    """What a model file keeps of its training clips, to know them again."""
+    sources = {segment.group for segment in segments if segment.group.startswith(FREESOUND)}
+    return sorted(sources | {segment.signature or _DIGEST + segment.digest for segment in segments})
+
+
+def overlapping(segments: list[Segment], fingerprints: list[str]) -> set[int]:
+    """The indices of segments that are fingerprinted audio, or come from a fingerprinted recording."""
+    exact = {known for known in fingerprints if ":" in known}
+    similar = matches(
+        [segment.signature for segment in segments], [known for known in fingerprints if known not in exact]
+    )
+    same = {index for index, s in enumerate(segments) if s.group in exact or _DIGEST + s.digest in exact}
+    return same | {index for index, _ in similar}
+
+
+def is_fair(heard: int, tested: int) -> bool:
+    """A few shared recordings, as ESC-50's official folds have, can barely move the figure."""
+    return heard < 0.02 * tested

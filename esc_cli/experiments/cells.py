@@ -10,7 +10,7 @@ from pathlib import Path
 from esc_cli.data.store import Store, find_store
 from esc_cli.errors import UsageError
 from esc_cli.recipe.load import Values, find_recipe, load_recipe, merge, read_document, shipped_recipes, validate
-from esc_cli.recipe.schema import Dynamic, Model, Playback, TrainRecipe
+from esc_cli.recipe.schema import Dynamic, Network, Playback, TrainRecipe
 from esc_cli.recipe.tables import AblateRecipe, AblationTable
 
 
@@ -94,7 +94,7 @@ def cells_of(table: AblationTable, base: TrainRecipe, store: Store) -> list[Cell
     return cells
 
 
-def _with_blocks(model: Model, count: int) -> Values:
+def _with_blocks(model: Network, count: int) -> Values:
     return {"model": {"widths": [*model.widths, *model.widths[-1:] * (count - len(model.widths))]}}
 
 
@@ -128,7 +128,7 @@ def run_name(recipe: TrainRecipe, data_fingerprint: str, start_digest: str = "")
     return f"{kind}-{hashlib.sha256(work.encode()).hexdigest()[:10]}"
 
 
-def _canonical(model: Model) -> Model:
+def _canonical(model: Network) -> Network:
     """Settle the values that make no difference to this network, so that equal networks have equal recipes."""
     dynamic = model.dynamic if model.dynamic_blocks else Dynamic()
     if dynamic.branches != "parallel":

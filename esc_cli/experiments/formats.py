@@ -15,7 +15,7 @@ from esc_cli.spreadsheet import csv_line
 
 if TYPE_CHECKING:  # Tables 1 and 3 need neither SciPy nor torch
     from esc_cli.experiments.claims import Verdict
-    from esc_cli.experiments.results import CellResult, TableResult
+    from esc_cli.experiments.runs import CellResult, TableResult
 
 _LATEX_ROWS_A_PAGE = 36
 
@@ -63,7 +63,7 @@ def _figures(cell: "CellResult") -> list[str]:
     measured = [waiting or cell.status, "", ""]
     if cell.accuracy is not None and cell.interval and (seeds := cell.seed_accuracies):
         measured = [
-            f"{100 * cell.accuracy:.2f}" + " (not fair)" * (not cell.fair),
+            f"{100 * cell.accuracy:.2f}" + ("" if cell.fair else " (not fair)"),
             *(f"{100 * min(span):.1f} to {100 * max(span):.1f}" for span in (cell.interval, seeds)),
         ]
     paper = "-" if cell.paper is None else f"{100 * cell.paper:.2f}"
@@ -98,7 +98,7 @@ def as_latex(sheet: Sheet) -> str:
     head, *body = (
         " & ".join(map(_latex_text, row)) + r" \\" for row in [[h.lstrip(">") for h in sheet.headings], *sheet.rows]
     )
-    title = sheet.title + "." * (not sheet.title.endswith(tuple(".?!")))
+    title = sheet.title if sheet.title.endswith(tuple(".?!")) else f"{sheet.title}."
     lines = []
     for start in range(0, len(body), _LATEX_ROWS_A_PAGE):
         caption = _latex_text(" ".join([title, *(["Continued."] if start else sheet.notes)]))
@@ -116,14 +116,11 @@ def _latex_text(text: str) -> str:
 
 
 def as_csv(sheet: Sheet) -> str:
-    rows = []
-    for cell in sheet.record["cells"]:
-        rows.append(
-            {key: value for key, value in cell.items() if key not in ("interval", "runs", "fair", "seed_accuracies")}
-        )
-        if "interval" in cell:
-            rows[-1] |= dict(zip(("interval_low", "interval_high"), cell["interval"] or (None, None), strict=True))
-            rows[-1] |= {"fair": cell["fair"], "seed_accuracies": " ".join(map(str, cell["seed_accuracies"] or ()))}
+    rows = [dict(cell) for cell in sheet.record["cells"]]
+    for row in rows:
+        if row.pop("runs", None):  # an ablation's cell, whose lists need flattening
+            row["interval_low"], row["interval_high"] = row.pop("interval") or (None, None)
+            row |= {"fair": row.pop("fair"), "seed_accuracies": " ".join(map(str, row.pop("seed_accuracies") or ()))}
     return csv_line(*rows[0]) + "".join(csv_line(*(row[key] for key in rows[0])) for row in rows)
 
 
@@ -135,7 +132,7 @@ FORMATS = {"markdown": as_markdown, "latex": as_latex, "csv": as_csv, "json": as
 
 
 def save_table(result: "TableResult", stem: Path) -> None:
-    from esc_cli.plots.bars import Bar, draw_bars
+    from esc_cli.plots.results import Bar, draw_bars
 
     for write, suffix in zip(FORMATS.values(), ("md", "tex", "csv", "json"), strict=True):
         write_text(Path(f"{stem}.{suffix}"), write(sheet_of(result)))

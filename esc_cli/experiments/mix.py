@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -13,18 +12,17 @@ from esc_cli.audio.samples import Samples, join, resample, sounding_span
 from esc_cli.audio.spectrum import overview
 from esc_cli.audio.write import write_wav
 from esc_cli.data.store import find_store
-from esc_cli.errors import AudioError, EscError, UsageError
+from esc_cli.errors import AudioError, EscError
 from esc_cli.files import atomic, file_digest, safe_name
 from esc_cli.inference.model_file import class_index
-from esc_cli.plots.mixing import Panel, draw_batch, draw_mixtures
+from esc_cli.plots.sounds import Panel, draw_batch, draw_mixtures
 from esc_cli.progress import Meter
-from esc_cli.recipe.load import load_recipe
-from esc_cli.recipe.save import RECIPE_FILE, differences, save_recipe
+from esc_cli.recipe.load import load_recipe, save_recipe
 from esc_cli.recipe.schema import MixRecipe, TrainRecipe
-from esc_cli.training.batches import Batches
-from esc_cli.training.crops import Cropper
+from esc_cli.runs import RECIPE_FILE, resume_or_refuse
+from esc_cli.training.augment import amplitude_share, mix_waves, peak_gain_db
+from esc_cli.training.batches import Batches, Cropper
 from esc_cli.training.features import features_of_waves, load_features
-from esc_cli.training.mixing import amplitude_share, mix_waves, peak_gain_db
 from esc_cli.training.plan import make_plan
 
 PICTURE_FILE = "mix.png"
@@ -35,11 +33,7 @@ _CROPS_TRIED = 4  # the loudest is shown, as many of training's crops are mostly
 _SILENT_SHARE = 0.01  # of a source's peak
 _BATCH_SHOWN = 16
 
-
-@dataclass(frozen=True)
-class Written:
-    file: str
-    about: str
+Written = tuple[str, str]  # a file's name, and what it holds
 
 
 def mix(recipe: MixRecipe, out: Path, meter: Meter) -> list[Written]:
@@ -47,24 +41,20 @@ def mix(recipe: MixRecipe, out: Path, meter: Meter) -> list[Written]:
     store = None if recipe.files else find_store(recipe.data)
     recipe = recipe.model_copy(update={"data": store and store.folder.resolve()})
     fingerprint = store.fingerprint if store else _fingerprint(recipe.files)
-    is_done = out.exists() and (out.is_file() or any(out.iterdir()))
-    if is_done:
-        if not (out / RECIPE_FILE).is_file():
-            raise UsageError(f"{out} exists, and holds something else. Choose another --out.")
-        stored = load_recipe(MixRecipe, str(out / RECIPE_FILE))
-        changes = differences(stored, recipe)
-        if not changes and stored.provenance.get("data_fingerprint") not in (None, fingerprint):
-            changes = ["  the sounds are not those that it was mixed from"]
-        if changes:
-            raise UsageError("\n".join([f"{out} holds a different mix:", *changes, "Choose another --out."]))
+
+    def changed_inputs(stored: MixRecipe) -> Iterator[str]:
+        if stored.provenance.get("data_fingerprint") not in (None, fingerprint):
+            yield "  the sounds are not those that it was mixed from"
+
+    is_done = resume_or_refuse(out, recipe, "a mix", changed_inputs) is not None
     torch.manual_seed(recipe.seed)
     with atomic(out.resolve(), keep=not is_done) as folder:
         folder.mkdir()
         written = list(_batch(recipe, recipe.batch, folder, meter) if recipe.batch else _pair(recipe, folder))
         save_recipe(folder / RECIPE_FILE, recipe, data_fingerprint=fingerprint)
-        for item in written:
-            if is_done and not (out / item.file).exists():
-                (folder / item.file).replace(out / item.file)
+        for file, _ in written:
+            if is_done and not (out / file).exists():
+                (folder / file).replace(out / file)
     return written
 
 
@@ -84,7 +74,9 @@ def _pair(recipe: MixRecipe, folder: Path) -> Iterator[Written]:
         ratios = torch.linspace(0, 1, recipe.sweep)
     mixtures = mix_waves(crops[:1].expand(len(ratios), -1), crops[1:].expand(len(ratios), -1), ratios, rate)
 
-    files = ["source1.wav", "source2.wav"] + [f"mixture{f'_r{r:.2f}' * bool(recipe.sweep)}.wav" for r in ratios]
+    files = ["source1.wav", "source2.wav"] + [
+        f"mixture_r{r:.2f}.wav" if recipe.sweep else "mixture.wav" for r in ratios
+    ]
     titles = [f"{origins[side]}: G{side + 1} = {gains[side]:.1f} dB" for side in (0, 1)]
     titles += [f"r = {r:.3f}, p = {p:.3f}" for r, p in zip(ratios, amplitude_share(ratios, *gains), strict=True)]
     panels = []
@@ -92,9 +84,9 @@ def _pair(recipe: MixRecipe, folder: Path) -> Iterator[Written]:
         write_wav(folder / file, wave.numpy(), rate)
         label = [(names[0], ratio), (names[1], 1 - ratio)]
         panels.append(Panel(title, overview([wave.numpy()], len(wave), columns=400), label, wave.numpy()))
-        yield Written(file, title)
+        yield file, title
     (folder / PICTURE_FILE).write_bytes(draw_mixtures(panels, rate))
-    yield Written(PICTURE_FILE, "waveforms, spectrograms and soft labels")
+    yield PICTURE_FILE, "waveforms, spectrograms and soft labels"
 
 
 def _sounding_crops(waves: list[Samples], training: TrainRecipe) -> Tensor:
@@ -138,17 +130,19 @@ def _read(file: Path, rate: int) -> Samples:
 def _batch(recipe: MixRecipe, training: TrainRecipe, folder: Path, meter: Meter) -> Iterator[Written]:
     plan = make_plan(training, find_store(recipe.data))
     batches = Batches(plan, load_features(plan, folder, _CPU, meter), None, _CPU)
-    features, shares = batches.draw(training.train.batch_size)
+    features, soft_targets = batches.draw(training.train.batch_size)
     panels = []
     for number, index in enumerate(torch.randperm(len(features))[:_BATCH_SHOWN].tolist(), 1):
-        label = [(name, share) for name, share in zip(plan.store.classes, shares[index].tolist(), strict=True) if share]
+        label = [
+            (name, share) for name, share in zip(plan.store.classes, soft_targets[index].tolist(), strict=True) if share
+        ]
         title = " + ".join(f"{share:.2f} {name}" for name, share in label) or "background"
         power = features[index].numpy()
         if not batches.is_mel:
             file = f"{number:02}_{safe_name('_'.join(name for name, _ in label))}.wav"
             write_wav(folder / file, power[:, 0], plan.sample_rate)
             power = overview([power[:, 0]], len(power), columns=300)
-            yield Written(file, title)
+            yield file, title
         panels.append(Panel(title, power, label))
     (folder / PICTURE_FILE).write_bytes(draw_batch(panels))
-    yield Written(PICTURE_FILE, f"{len(panels)} examples from a batch of '{training.name}'")
+    yield PICTURE_FILE, f"{len(panels)} examples from a batch of '{training.name}'"

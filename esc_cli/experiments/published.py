@@ -5,12 +5,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from esc_cli.data.store import DATA_FOLDER, Store, find_store
-from esc_cli.evaluation.intervals import proportion_interval
-from esc_cli.evaluation.run_folder import RUNS_FOLDER, is_run_on, list_runs
-from esc_cli.evaluation.scoring import score_folds
+from esc_cli.evaluation.evaluate import evaluate, percent_range
 from esc_cli.experiments.formats import Sheet
-from esc_cli.inference.model_file import fold_models
 from esc_cli.progress import Meter
+from esc_cli.recipe.schema import EvaluateRecipe
+from esc_cli.runs import RUNS_FOLDER, Run
 
 _CLASSES = {
     "Animals": "dog rooster pig cow frog cat hen insects sheep crow",
@@ -72,14 +71,12 @@ def comparison_sheet(data: Path | None, meter: Meter) -> Sheet:
 
 
 def _measured(store: Store, meter: Meter) -> Iterator[_Row]:
-    for run in list_runs():
-        if fold_models(run) and is_run_on(run, store):
-            scored = score_folds(run, store, meter)
-            labelled = scored.truth.any(1)
-            right = scored.is_right[labelled]
-            low, high = proportion_interval(right, scored.groups[labelled])
-            basis = f"measured on {store.name} up to {scored.info.bandwidth_hz:,} Hz, {len(set(scored.folds))} fold(s)"
-            basis += f"; 95% interval {low:.1%} to {high:.1%}"
+    for run in Run.all_in():
+        if run.fold_models() and run.was_trained_on(store.fingerprint):
+            evaluation = evaluate(EvaluateRecipe(run=run.folder, data=store.folder), meter)
+            scored, metrics = evaluation.scored, evaluation.metrics
+            basis = f"measured on {store.name} up to {scored.info.bandwidth_hz:,} Hz, {len(metrics.folds)} fold(s)"
+            basis += f"; 95% interval {percent_range(metrics.interval)}"
             if not scored.is_fair:
                 basis += "; not fair, as its starting model heard these clips"
-            yield _Row(run.name, float(right.mean()), None, scored.info.parameters, basis)
+            yield _Row(run.folder.name, metrics.accuracy, None, scored.info.parameters, basis)

@@ -13,15 +13,13 @@ import onnx
 from esc_cli.data.store import Segment, Store, find_store
 from esc_cli.errors import UsageError
 from esc_cli.evaluation.metrics import measure
-from esc_cli.evaluation.run_folder import is_run_on, training_data
-from esc_cli.evaluation.scoring import score_new_data
-from esc_cli.export.to_onnx import check_against_torch
-from esc_cli.export.to_torch import load_whole_model
+from esc_cli.evaluation.scoring import score_new_data, training_data
+from esc_cli.export.network import check_against_torch, load_whole_model
 from esc_cli.files import atomic
-from esc_cli.inference.model_file import INFO_KEY, RECIPE_KEY, fold_models, locate_model
-from esc_cli.inference.scorer import Scorer
+from esc_cli.inference.model_file import INFO_KEY, RECIPE_KEY, locate_model
+from esc_cli.inference.scorer import Scorer, pieces_of
 from esc_cli.progress import Meter
-from esc_cli.recipe.save import RECIPE_FILE
+from esc_cli.runs import Run
 from esc_cli.runtime import INPUT
 
 _CALIBRATION_CLIPS = 100
@@ -54,12 +52,12 @@ def export_float(run: str, out: Path) -> float:
 
 
 def export_int8(run: str, out: Path, data: Path | None, meter: Meter) -> Comparison:
-    source, is_run = locate_model(run), (Path(run) / RECIPE_FILE).is_file()
+    source, own = locate_model(run), Run(Path(run))
     check_against_torch(source, load_whole_model(source))
-    store = training_data(Path(run)) if is_run and data is None else find_store(data)
+    store = training_data(own) if own.exists() and data is None else find_store(data)
     with atomic(out) as draft, TemporaryDirectory() as scratch:
         meter.start("Quantising", None)
-        folds = fold_models(Path(run)) if is_run_on(Path(run), store) else {}
+        folds = own.fold_models() if own.was_trained_on(store.fingerprint) else {}
         own_fold = next((fold for fold, path in folds.items() if path == source), None)
         quantise(source, draft, store, [segment for segment in store.segments if segment.fold != own_fold])
         _refuse_to_overwrite(out, draft)
@@ -100,8 +98,8 @@ def quantise(source: Path, target: Path, store: Store, segments: list[Segment]) 
         def get_next(self) -> dict[str, np.ndarray] | None:
             if (segment := next(self.chosen, None)) is None:
                 return None
-            windows = scorer.clip_windows(store.samples(segment, info.sample_rate, info.bandwidth_hz))[1]
-            return {INPUT: windows[len(windows) // 2][None]}
+            windows = list(pieces_of([store.samples(segment, info.sample_rate, info.bandwidth_hz)], info))
+            return {INPUT: windows[len(windows) // 2].filled[None]}
 
     logging.getLogger().setLevel(logging.ERROR)
     quantization.quant_pre_process(source, target, skip_symbolic_shape=True)

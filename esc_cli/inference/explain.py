@@ -11,7 +11,7 @@ from esc_cli.audio.tempo import slowed
 from esc_cli.audio.write import write_wav
 from esc_cli.inference.classifier import Classifier, Prediction
 from esc_cli.inference.excerpts import BestWindows, explanation_path
-from esc_cli.plots.playbacks import PlaybackRow, draw_playbacks
+from esc_cli.plots.sounds import PlaybackRow, draw_playbacks
 from esc_cli.runtime import PLAYBACK_OUTPUTS
 
 _FADE_SECONDS = 0.002  # so that a cut does not click

@@ -9,11 +9,11 @@ from typing import Self
 
 from esc_cli.audio.windows import Fill
 from esc_cli.errors import UsageError, require_known_format
+from esc_cli.labels.record import plain_name
+from esc_cli.runs import MODEL_FILE, Run
 from esc_cli.tasks import TASKS, Task
 
 FORMAT = 1
-MODEL_FILE = "model.onnx"
-FINAL = "final"
 BUNDLED_NAME = "bundled"
 BUNDLED = Path(__file__).parent.parent / "bundled" / MODEL_FILE
 EXAMPLE_SOUND = BUNDLED.with_name("example.flac")
@@ -36,33 +36,34 @@ class ModelInfo:
     shortest_seconds: float  # shorter sound gets no label
     thresholds: list[float]  # per class
     calibrated: bool = False
-    sharpness: float = 1.0  # the inverse temperature, already applied in the graph
+    inverse_temperature: float = 1.0  # already applied in the graph; stored as "sharpness"
 
     def new_task(self) -> Task:
         return TASKS[self.task](self.classes)
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)})
+        values = {"sharpness" if key == "inverse_temperature" else key: value for key, value in asdict(self).items()}
+        return json.dumps({"format": FORMAT, **values})
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], path: Path) -> Self:
         try:
             values = json.loads(metadata[INFO_KEY])
             require_known_format(f"The model {path}", values.pop("format"), FORMAT)
-            return cls(**values)
+            return cls(inverse_temperature=values.pop("sharpness", 1.0), **values)
         except (KeyError, ValueError, TypeError):
             raise UsageError(f"{path} is an ONNX file, but not one that esc wrote.") from None
 
 
 @dataclass(frozen=True)
-class Heard:
+class TrainingClips:
     """What a model was trained on, as audio signatures and public source ids; never file names."""
 
     own: list[str]
     inherited: list[str]  # by the models that it started from
 
     @property
-    def marks(self) -> list[str]:
+    def fingerprints(self) -> list[str]:
         return sorted({*self.own, *self.inherited})
 
     @classmethod
@@ -70,19 +71,10 @@ class Heard:
         return cls(**json.loads(metadata[HEARD_KEY]))
 
 
-def fold_folder(run: Path, fold: int | None) -> Path:
-    return run / (FINAL if fold is None else f"fold{fold}")
-
-
-def fold_models(run: Path) -> dict[int, Path]:
-    numbers = (path.parent.name.removeprefix("fold") for path in run.glob(f"fold*/{MODEL_FILE}"))
-    return {fold: fold_folder(run, fold) / MODEL_FILE for fold in sorted(int(n) for n in numbers if n.isdecimal())}
-
-
 def locate_model(model: str | Path | None) -> Path:
     """A model file; or a run's final model, else its first fold's; or the bundled model."""
     path = BUNDLED if model in (None, BUNDLED_NAME) else Path(model or "")
-    for candidate in (path, path / MODEL_FILE, fold_folder(path, None) / MODEL_FILE, *fold_models(path).values()):
+    for candidate in (path, path / MODEL_FILE, Run(path).model(None), *Run(path).fold_models().values()):
         if candidate.is_file():
             return candidate
     if path.is_dir():
@@ -90,14 +82,9 @@ def locate_model(model: str | Path | None) -> Path:
     raise UsageError(f"There is no model file or run at {path}.")
 
 
-def plain_name(label: str) -> str:
-    """The form in which class names are compared: `Car horn` is `car_horn`."""
-    return " ".join(label.casefold().replace("_", " ").replace("-", " ").split())
-
-
 def class_index(name: str, classes: list[str], owner: str) -> int:
     plain = list(map(plain_name, classes))
     if name in classes or plain_name(name) in plain:
         return classes.index(name) if name in classes else plain.index(plain_name(name))
     close = get_close_matches(name, classes, n=3)
-    raise UsageError(f"{owner} has no class '{name}'. It has {', '.join(close or classes)}" + ", ..." * bool(close))
+    raise UsageError(f"{owner} has no class '{name}'. It has {', '.join([*close, '...'] if close else classes)}")

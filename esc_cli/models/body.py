@@ -1,9 +1,13 @@
-"""What every learned body shares."""
+"""What every learned body shares; and two that wrap other networks: an ensemble, and a timm backbone on log-mel."""
 
 import math
+from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from esc_cli.errors import EscError, UsageError
 from esc_cli.tasks import Task
 
 FLOOR = 1e-9  # 90 dB below the window's loudest frame
@@ -29,11 +33,11 @@ class Body(nn.Module):
         return logits
 
     def explain(self, features: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """The embedding, and what else the model file should offer, by name."""
+        """The embedding, and what else the model file should offer, by name. It activates those named `*_logits`."""
         return self.embed(features), {}
 
-    def loss(self, features: Tensor, shares: Tensor, task: Task) -> Tensor:
-        return task.loss(self(features).float(), shares)
+    def loss(self, features: Tensor, soft_targets: Tensor, task: Task) -> Tensor:
+        return task.loss(self(features).float(), soft_targets)
 
 
 def loudest_frame(power: Tensor) -> Tensor:
@@ -46,3 +50,65 @@ def log_level(power: Tensor) -> Tensor:
     # Not `+ FLOOR`: the ONNX optimiser takes so small a constant for zero, and drops it.
     levels = ((power / (loudest_frame(power) * FLOOR) + 1).log() + (9 + math.log(FLOOR))) / 4
     return levels.mT.contiguous()[..., None].permute(0, 3, 1, 2)
+
+
+class Ensemble(Body):
+    """Networks that train on separate batches and average their logits. On little data, that beats a longer run."""
+
+    def __init__(self, members: list[Body], outputs: int) -> None:
+        super().__init__(sum(member.classifier.in_features for member in members), outputs)
+        # Their classifiers become the column blocks of one.
+        self.classifier.weight.detach().copy_(torch.cat([member.classifier.weight.detach() for member in members], 1))
+        for member in members:
+            del member.classifier
+        self.members, self.batches_a_step = nn.ModuleList(members), len(members)
+        self._members = members
+
+    def embed(self, features: Tensor) -> Tensor:
+        return torch.cat([member.embed(features) for member in self._members], 1) / len(self._members)
+
+    def loss(self, features: Tensor, soft_targets: Tensor, task: Task) -> Tensor:
+        count = len(self._members)
+        losses = []
+        for index, weight in enumerate(self.classifier.weight.chunk(count, 1)):
+            logits = functional.linear(self._members[index].embed(features[index::count]), weight, self.classifier.bias)
+            losses.append(task.loss(logits.float(), soft_targets[index::count]))
+        return torch.stack(losses).mean()
+
+
+class Backbone(Body):
+    def __init__(self, name: str, pretrained: bool, outputs: int, dropout: float) -> None:
+        network, self.image_size = _create_backbone(name, pretrained)
+        super().__init__(getattr(network, "head_hidden_size", network.num_features), outputs)  # type: ignore[arg-type]
+        self.network, self.dropout = network, nn.Dropout(dropout)
+
+    def embed(self, features: Tensor) -> Tensor:
+        image = log_level(features)
+        if self.image_size:
+            image = nn.functional.interpolate(image, self.image_size, mode="bilinear")
+        embedding: Tensor = self.dropout(self.network(image))
+        return embedding
+
+
+def import_timm() -> Any:
+    try:
+        import timm
+    except ImportError:
+        raise UsageError("This recipe uses a network from timm. Install it with: pip install timm") from None
+    return timm
+
+
+def _create_backbone(name: str, pretrained: bool) -> tuple[nn.Module, tuple[int, int] | None]:
+    """The network, and the size of image that it insists on, if it does."""
+    timm = import_timm()
+    if not timm.is_model(name):
+        raise UsageError(f"model.backbone: timm has no model '{name}'. See https://huggingface.co/timm")
+    try:
+        network = timm.create_model(name, pretrained=pretrained, in_chans=1, num_classes=0)
+    except (OSError, RuntimeError) as error:
+        raise EscError(
+            f"Cannot get the pretrained weights of '{name}': {str(error).splitlines()[0]}\n"
+            "Check the name, and that this machine reaches huggingface.co."
+        ) from None
+    config = vars(network)["pretrained_cfg"]
+    return network, config["input_size"][1:] if config.get("fixed_input_size") else None

@@ -2,10 +2,8 @@
 
 import torch
 
-from esc_cli.models.backbone import Backbone
-from esc_cli.models.body import Body
+from esc_cli.models.body import Backbone, Body, Ensemble
 from esc_cli.models.cnn import ConvNet
-from esc_cli.models.ensemble import Ensemble
 from esc_cli.models.playitback.network import PlayItBack
 from esc_cli.recipe.schema import TrainRecipe
 
@@ -20,10 +18,11 @@ def build_body(recipe: TrainRecipe, sample_rate: int, outputs: int) -> Body:
 
 
 def _build_one(recipe: TrainRecipe, sample_rate: int, outputs: int) -> Body:
-    if recipe.model.playback:
-        return PlayItBack(recipe, recipe.model.playback, outputs)
-    if recipe.model.backbone:
-        return Backbone(recipe.model.backbone, recipe.start_from is None, outputs, recipe.model.dropout)
+    model = recipe.model
+    if model.kind == "playitback":
+        return PlayItBack(recipe, model.playback, outputs)
+    if model.kind == "backbone":
+        return Backbone(model.backbone, recipe.start_from is None, outputs, model.dropout)
     return ConvNet(recipe, sample_rate, outputs)
 
 

@@ -112,7 +112,7 @@ class SqueezeExcite(nn.Module):
 class Block(nn.Module):
     """The paper's HLFE block or, as `residual`, one that pools first and so costs far less."""
 
-    def __init__(self, inputs: int, outputs: int, config: schema.Model, dynamic: bool, pool: tuple[int, int]) -> None:
+    def __init__(self, inputs: int, outputs: int, config: schema.Network, dynamic: bool, pool: tuple[int, int]) -> None:
         super().__init__()
         self.residual = config.block == "residual"
         self.first = dynamic_layer(inputs, outputs, config.dynamic) if dynamic else _conv(inputs, outputs)
@@ -131,7 +131,7 @@ class Block(nn.Module):
         return out
 
 
-def blocks_of(config: schema.Model, bands: int) -> nn.Sequential:
+def blocks_of(config: schema.Network, bands: int) -> nn.Sequential:
     blocks, widths = nn.Sequential(), (config.stem, *config.widths)
     for number in range(1, len(widths)):
         pool = (min(2, bands), 2)

@@ -4,7 +4,8 @@ Eq. 6, 12 and 13 are linear in the kernels. So instead of convolving with every 
 branches and summing the maps, each scale sums the kernels, weighted by attention and α, into one kernel per
 clip and convolves once. `tests/literal.py` holds the equations as written; outputs and gradients agree.
 
-Maps are [clips, channels, bands, frames].
+Maps are [clips, channels, bands, frames]. An attention reads a profile [clips, channels, positions]: the mean
+of its input over one axis.
 """
 
 from functools import reduce
@@ -13,10 +14,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from esc_cli.models.attention import ATTENTIONS
-from esc_cli.models.per_clip import convolve, convolve_per_clip, grown
 from esc_cli.recipe.schema import Dynamic
 
+# The published per-position layers soften their softmax by this, and never anneal it.
+PER_POSITION_TEMPERATURE = 31
 BANDS, FRAMES = 2, 3
 AXES = {
     "frequency": (BANDS,),
@@ -25,6 +26,60 @@ AXES = {
     "frequency_then_time": (BANDS, FRAMES),
     "time_then_frequency": (FRAMES, BANDS),
 }
+_VECTOR_CHANNELS = 16  # floats in an AVX-512 register
+_LARGE_MAP = 1024  # positions
+
+
+def _hidden(channels: int) -> int:
+    return max(channels // 4, 4)
+
+
+class ImprovedAttention(nn.Module):
+    """Improved FDC and TDC: local convolution, then a global dense layer. Gives [clips, kernels]."""
+
+    def __init__(self, channels: int, size: int, kernels: int) -> None:
+        super().__init__()
+        self.local = nn.Conv1d(channels, channels, size, padding=size // 2, bias=False)
+        self.reduce = nn.Conv1d(channels, _hidden(channels), 1, bias=False)
+        self.norm = nn.BatchNorm1d(_hidden(channels))
+        self.dense = nn.Linear(_hidden(channels), kernels)
+
+    def forward(self, profile: Tensor) -> Tensor:
+        # Nothing lies between the two convolutions, so they are one, at a quarter of the cost.
+        kernel = (self.reduce.weight[..., 0] @ self.local.weight.flatten(1)).view(-1, *self.local.weight.shape[1:])
+        local = self.norm(nn.functional.conv1d(profile, kernel, padding=kernel.shape[2] // 2)).relu()  # Eq. 2, 8
+        scores: Tensor = self.dense(local.mean(2))  # Eq. 3, 9
+        return scores.softmax(1)  # Eq. 4, 10
+
+
+class ClassicAttention(nn.Module):
+    """Classic dynamic convolution (DC): dense layers on the global mean. Gives [clips, kernels]."""
+
+    def __init__(self, channels: int, size: int, kernels: int) -> None:
+        super().__init__()
+        self.reduce = nn.Linear(channels, _hidden(channels))
+        self.dense = nn.Linear(_hidden(channels), kernels)
+
+    def forward(self, profile: Tensor) -> Tensor:
+        scores: Tensor = self.dense(self.reduce(profile.mean(2)).relu())
+        return scores.softmax(1)
+
+
+class PerPositionAttention(nn.Module):
+    """Plain FDC and TDC: each band or frame has weights of its own. Gives [clips, kernels, positions]."""
+
+    def __init__(self, channels: int, size: int, kernels: int) -> None:
+        super().__init__()
+        self.local = nn.Conv1d(channels, _hidden(channels), size, padding=size // 2, bias=False)
+        self.norm = nn.BatchNorm1d(_hidden(channels))
+        self.dense = nn.Conv1d(_hidden(channels), kernels, 1)
+
+    def forward(self, profile: Tensor) -> Tensor:
+        scores: Tensor = self.dense(self.norm(self.local(profile)).relu())
+        return (scores / PER_POSITION_TEMPERATURE).softmax(1)
+
+
+ATTENTIONS = {"improved": ImprovedAttention, "classic": ClassicAttention, "per_position": PerPositionAttention}
 
 
 def _he_normal(*shape: int, fan_in: int) -> nn.Parameter:
@@ -78,14 +133,14 @@ class DynamicConv(nn.Module):
         self, by_scale: list[list[Tensor]], points: Tensor | None, shortcut: Tensor | None
     ) -> list[tuple[Tensor, Tensor]]:
         """Each scale's weights and bases. The 1×1 branch is one more basis, of weight 1, with only a centre tap."""
-        shares = () if shortcut is None else shortcut.chunk(len(self.bases) + (points is not None))
+        soft_targets = () if shortcut is None else shortcut.chunk(len(self.bases) + (points is not None))
         one, blends = by_scale[0][0].new_ones(len(by_scale[0][0]), 1), []
         if points is not None:
-            blends.append((one, (points + shares[0] if shares else points)[None, :, None, None]))
+            blends.append((one, (points + soft_targets[0] if soft_targets else points)[None, :, None, None]))
         for scale, (weights, basis) in enumerate(zip(by_scale, self.bases, strict=True), -len(self.bases)):
-            if shares:
+            if soft_targets:
                 weights = [*weights, one]
-                basis = torch.cat([basis, grown(shares[scale][:, None, None], basis.shape[1])])
+                basis = torch.cat([basis, grown(soft_targets[scale][:, None, None], basis.shape[1])])
             blends.append((joined := torch.cat(weights, 1), basis.unflatten(0, (joined.shape[1], -1))))
         return blends
 
@@ -136,3 +191,64 @@ class GatedLinearUnit(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         gated: Tensor = self.linear(maps) * maps.sigmoid()
         return gated
+
+
+def convolve_per_clip(maps: Tensor, blends: list[tuple[Tensor, Tensor]]) -> Tensor:
+    """Convolve [clips, inputs, bands, frames] at each scale, and join the results by channel.
+
+    A scale is each clip's weights [clips, bases], and the bases [bases, outputs, size, size, inputs] that they blend.
+    """
+    if len(maps) == 1:
+        return torch.cat([_convolve_one(maps, *blend) for blend in blends], 1)
+    kernels = [_blend(*blend) for blend in blends]
+    if kernels[0].shape[1] < _VECTOR_CHANNELS and len(kernels) % 2 == 0:
+        # So few outputs half fill a vector: two scales padded to one size cost no more than the larger alone.
+        kernels = [_joined(small, large) for small, large in zip(kernels[::2], kernels[1::2], strict=True)]
+    clips, channels, bands, frames = maps.shape
+    if maps.is_cpu and bands * frames >= _LARGE_MAP:
+        # One clip's map stays in cache, which is worth more than the calls cost.
+        singles = maps.split(1)
+        scales = [torch.cat([convolve(*pair) for pair in zip(singles, scale, strict=True)]) for scale in kernels]
+        return torch.cat(scales, 1)
+    # Clips become the groups of one convolution. Channels stay innermost throughout.
+    grouped = maps.permute(2, 3, 0, 1).reshape(1, bands, frames, clips * channels).permute(0, 3, 1, 2)
+    scales = [convolve(grouped, scale.flatten(0, 1), groups=clips) for scale in kernels]
+    by_clip = [scale.permute(0, 2, 3, 1).reshape(bands, frames, clips, -1) for scale in scales]
+    return torch.cat(by_clip, 3).permute(2, 0, 1, 3).contiguous().permute(0, 3, 1, 2)
+
+
+def _blend(weights: Tensor, bases: Tensor) -> Tensor:
+    """Eq. 6 and 12 on kernels instead of maps."""
+    return (weights @ bases.flatten(1)).view(len(weights), *bases.shape[1:])
+
+
+def _convolve_one(maps: Tensor, weights: Tensor, bases: Tensor) -> Tensor:
+    """The form that is exported: a convolution along time for each of the kernel's rows, shifted and added.
+
+    For a kernel that is not constant, onnxruntime copies out every patch. This way they are one row high.
+    """
+    outputs, size = bases.shape[1:3]
+    rows = _blend(weights, bases.permute(0, 2, 1, 4, 3).flatten(1, 2)[:, :, :, None]).squeeze(0)
+    parts = functional.conv2d(maps, rows, padding=size // 2).split(outputs, 1)
+    shifted: list[Tensor] = [part[:, :, row : row + maps.shape[2]] for row, part in enumerate(parts)]
+    return reduce(torch.add, shifted)
+
+
+def convolve(maps: Tensor, kernel: Tensor, groups: int = 1) -> Tensor:
+    """With a kernel [outputs, size, size, inputs], keeping the maps' size."""
+    reach = kernel.shape[1] // 2
+    rows, columns = (min(reach, extent - 1) for extent in maps.shape[2:])
+    if min(rows, columns) < reach:
+        # Further taps meet only padding, and torch's bf16 convolution on a CPU leaves their gradients unwritten.
+        kernel = kernel[:, reach - rows : reach + rows + 1, reach - columns : reach + columns + 1]
+    return functional.conv2d(maps, kernel.permute(0, 3, 1, 2), padding=(rows, columns), groups=groups)
+
+
+def _joined(small: Tensor, large: Tensor) -> Tensor:
+    return torch.cat([grown(small, large.shape[2]), large], 1)
+
+
+def grown(kernel: Tensor, size: int) -> Tensor:
+    """[..., smaller, smaller, inputs] to the same kernel as [..., size, size, inputs]."""
+    margin = (size - kernel.shape[-2]) // 2
+    return functional.pad(kernel, (0, 0, margin, margin, margin, margin))

@@ -1,4 +1,4 @@
-"""Turning away sound that is like none of the classes.
+"""Open-set rejection of sound that is like none of the classes.
 
 A softmax over a few classes gives one of them to anything. This moves probability to the background output when a
 window's embedding points towards no class's mean.
@@ -21,18 +21,18 @@ class Familiarity(nn.Module):
         self.directions = nn.Buffer(torch.zeros(classes, embedding))
         self.limit = nn.Buffer(torch.zeros(()))
 
-    def fit(self, embeddings: Tensor, shares: Tensor) -> None:
-        """From training examples [examples, embedding], and each class's share of them [examples, classes]."""
-        self.centre.copy_(embeddings[shares.any(1)].mean(0))
-        self.directions.copy_(functional.normalize(shares.square().T @ (embeddings - self.centre)))
-        typical = self.likeness(embeddings[shares.amax(1) > _DOMINANT_SHARE])
+    def fit(self, embeddings: Tensor, soft_targets: Tensor) -> None:
+        """From training examples [examples, embedding], and their soft targets [examples, classes]."""
+        self.centre.copy_(embeddings[soft_targets.any(1)].mean(0))
+        self.directions.copy_(functional.normalize(soft_targets.square().T @ (embeddings - self.centre)))
+        typical = self.similarity(embeddings[soft_targets.amax(1) > _DOMINANT_SHARE])
         self.limit.copy_(typical.quantile(_UNFAMILIAR_SHARE).clamp(max=_STRICTEST))
 
-    def likeness(self, embeddings: Tensor) -> Tensor:
+    def similarity(self, embeddings: Tensor) -> Tensor:
         return (functional.normalize(embeddings - self.centre) @ self.directions.T).amax(1, keepdim=True)
 
     def forward(self, logits: Tensor, embeddings: Tensor) -> Tensor:
-        """Background's logit, the last, is raised to meet the best class's where likeness is at its limit."""
+        """Background's logit, the last, is raised to meet the best class's where similarity is at its limit."""
         classes, background = logits[:, :-1], logits[:, -1:]
-        strangeness = classes.amax(1, keepdim=True) + _STEEPNESS * (self.limit - self.likeness(embeddings))
-        return torch.cat([classes, torch.maximum(background, strangeness)], 1)
+        novelty = classes.amax(1, keepdim=True) + _STEEPNESS * (self.limit - self.similarity(embeddings))
+        return torch.cat([classes, torch.maximum(background, novelty)], 1)

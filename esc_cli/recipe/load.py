@@ -1,15 +1,19 @@
-"""From a recipe's name or file, through `extends` and `--set`, to a validated recipe."""
+"""Recipe files: read through `extends` and `--set`, validated with all errors at once, written and compared."""
 
-from collections.abc import Iterable, Mapping
+import platform
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from importlib.metadata import PackageNotFoundError, version
 from importlib.resources import files
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_origin
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from esc_cli.errors import UsageError, require_known_format
-from esc_cli.recipe.problems import describe_problems, suggestion
+from esc_cli.files import write_text
 from esc_cli.recipe.schema import FORMAT, Recipe, Section
 
 Kind = TypeVar("Kind", bound=Recipe)
@@ -20,6 +24,7 @@ MAX_BYTES = 2**18
 MAX_DEPTH = 16
 
 _TEXT_KEYS = ("name", "description", "title", "text", "row", "column")  # kept as typed: `off` and `0.10` are names
+_LIBRARIES = ("esc-cli", "numpy", "av", "soxr", "scikit-learn", "torch", "torchaudio", "onnxruntime", "timm")
 
 
 def shipped_recipes(subfolder: str = "") -> dict[str, Path]:
@@ -82,10 +87,10 @@ def read_document(path: Path) -> Values:
     values = _parse(path.read_bytes(), f"Recipe {path}")
     if not isinstance(values, dict):
         raise UsageError(f"Recipe {path} should hold `key: value` lines. `esc recipes quick` prints an example.")
-    version = values.pop("format", FORMAT)
-    if not str(version).isdecimal():
-        raise UsageError(f"Recipe {path}: format should be a whole number, not '{version}'.")
-    require_known_format(f"Recipe {path}", int(version), FORMAT)
+    found = values.pop("format", FORMAT)
+    if not str(found).isdecimal():
+        raise UsageError(f"Recipe {path}: format should be a whole number, not '{found}'.")
+    require_known_format(f"Recipe {path}", int(found), FORMAT)
     return values
 
 
@@ -159,3 +164,92 @@ def _parse(text: bytes | str, where: str) -> Any:
         raise UsageError(f"{where}{line} is not valid YAML: {error.problem}.") from None
     except (yaml.YAMLError, ValueError) as error:
         raise UsageError(f"{where} cannot be read ({str(error).splitlines()[0]}). Save it as UTF-8 YAML.") from None
+
+
+def save_recipe(target: Path, recipe: Recipe, **provenance: object) -> None:
+    values = recipe.model_dump(mode="json", by_alias=True, exclude={"provenance"})
+    document = {
+        "format": FORMAT,
+        "command": recipe.COMMAND,
+        **values,
+        "provenance": {**provenance, "python": platform.python_version(), "libraries": dict(_versions())},
+    }
+    header = f"# To repeat this work: esc {recipe.COMMAND} --recipe {target.name}\n"
+    write_text(target, header + yaml.safe_dump(document, sort_keys=False, allow_unicode=True))
+
+
+def differences(stored: Recipe, wanted: Recipe) -> list[str]:
+    """A line for each key that would change the result."""
+    old, new = (dict(_flat(recipe.essentials())) for recipe in (stored, wanted))
+    return [f"  {key}: {old.get(key)} there, {new.get(key)} now" for key in new | old if old.get(key) != new.get(key)]
+
+
+def _flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _versions() -> Iterator[tuple[str, str]]:
+    for name in _LIBRARIES:
+        try:
+            yield name.replace("-", "_"), version(name)
+        except PackageNotFoundError:
+            continue
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    close = get_close_matches(word, list(choices), n=1)
+    return f" Did you mean '{close[0]}'?" if close else ""
+
+
+def describe_problems(error: ValidationError, kind: type[BaseModel], subject: str) -> str:
+    keys = list(_dotted_keys(kind))
+    problems: dict[str, list[str]] = {}
+    found: dict[str, str] = {}
+    for detail in error.errors():
+        # After `model` comes its kind, which is no key.
+        path = [str(part) for before, part in pairwise(("", *detail["loc"])) if before != "model"]
+        if detail["type"] == "too_short" and detail["input"]:
+            continue  # a list whose items were all refused, each with a cause of its own
+        if detail["type"] == "extra_forbidden":
+            problems[".".join(path)] = [f"no such key.{_similar_key(path, keys)}"]
+            continue
+        # Each failed alternative of a union reports on its own, under a name that is not a key.
+        while path and ".".join(part for part in path if not part.isdecimal()) not in keys:
+            path.pop()
+        key = ".".join(path)
+        message = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if detail["type"] in ("model_type", "model_attributes_type"):
+            message = "should be a section of `key: value` lines"
+        if detail["type"] == "union_tag_invalid":
+            message = "kind should be one of {expected_tags} (got {tag!r:.60})".format(**detail["ctx"])
+        problems.setdefault(key, []).append(message)
+        if not isinstance(detail["input"], dict):
+            found[key] = f" (got {detail['input']!r:.60})"
+    lines = [
+        f"  {key + ': ' if key else ''}{', or '.join(dict.fromkeys(messages))}{found.get(key, '')}"
+        for key, messages in problems.items()
+    ]
+    return "\n".join([f"{subject} has {len(lines)} {'problems' if len(lines) > 1 else 'problem'}:", *lines])
+
+
+def _similar_key(path: list[str], keys: list[str]) -> str:
+    """Compare last parts, so that a key in the wrong section is found too. Its own section goes first."""
+    section = ".".join(path[:-1])
+    by_leaf = {key.rpartition(".")[2]: key for key in sorted(keys, key=lambda k: k.rpartition(".")[0] == section)}
+    close = get_close_matches(path[-1], list(by_leaf), n=1)
+    if close and by_leaf[close[0]] == path[-1]:
+        return " It belongs at the top level."
+    return f" Did you mean '{by_leaf[close[0]]}'?" if close else ""
+
+
+def _dotted_keys(kind: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in kind.model_fields.items():
+        key = prefix + (field.alias or name)
+        yield key
+        for inner in (field.annotation, *get_args(field.annotation)):
+            if get_origin(inner) is None and isinstance(inner, type) and issubclass(inner, BaseModel):
+                yield from _dotted_keys(inner, f"{key}.")

@@ -75,8 +75,10 @@ class Playback(Section):
     beta: Share = 0.7  # 1 leaves the rank loss out
 
 
-class Model(Section):
-    backbone: Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")] | None = None  # a timm name
+class Network(Section):
+    """Keys that every trained kind accepts, as recipes extend those of other kinds. `kind` is inferred, not stored."""
+
+    backbone: str | None = None
     playback: Playback | None = None
     members: Annotated[Whole, Field(ge=1, le=16)] = 1
     stem: Width = 32
@@ -87,10 +89,13 @@ class Model(Section):
     embedding: Width | None = None  # none: ACDNet's tail
     dropout: Annotated[Number, Field(ge=0, lt=1)] = 0.2
 
+    @property
+    def has_blocks(self) -> bool:
+        """Whether `widths` describes the network, which otherwise comes from timm."""
+        return not self.backbone and (not self.playback or self.playback.encoder == "convolutional")
+
     @model_validator(mode="after")
     def _blocks_fit(self) -> Self:
-        if self.backbone and self.playback:
-            raise ValueError("give backbone or playback, not both; PlayItBack's network is playback.encoder")
         if self.members > 1 and (self.playback or not (self.embedding or self.backbone)):
             raise ValueError("several members need an embedding or a backbone, and no playback")
         for block in self.dynamic_blocks:
@@ -99,6 +104,39 @@ class Model(Section):
             if self.dynamic.multi_scale and self.widths[block - 1] % 4:
                 raise ValueError(f"block {block} has four scales, so its width must be a multiple of 4")
         return self
+
+
+class ConvolutionalModel(Network):
+    kind: Literal["convolutional"] = Field("convolutional", exclude=True)
+    backbone: None = None
+    playback: None = None
+
+
+class BackboneModel(Network):
+    kind: Literal["backbone"] = Field("backbone", exclude=True)
+    backbone: Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")]  # a timm name
+    playback: None = None
+
+
+class PlayItBackModel(Network):
+    kind: Literal["playitback"] = Field("playitback", exclude=True)
+    backbone: None = None
+    playback: Playback = Playback()
+
+
+def _with_kind(values: object) -> object:
+    if not isinstance(values, dict):
+        return values
+    has_backbone, has_playback = (values.get(key) is not None for key in ("backbone", "playback"))
+    if has_backbone and has_playback:
+        raise ValueError("give backbone or playback, not both; PlayItBack's network is playback.encoder")
+    given = {key: value for key, value in values.items() if value is not None or key not in ("kind", "playback")}
+    return {"kind": "playitback" if has_playback else "backbone" if has_backbone else "convolutional"} | given
+
+
+Model = Annotated[
+    ConvolutionalModel | BackboneModel | PlayItBackModel, Field(discriminator="kind"), BeforeValidator(_with_kind)
+]
 
 
 class Augment(Section):
@@ -145,6 +183,9 @@ class Recipe(Section):
     seed: Seed = 0
     provenance: dict[str, JsonValue] = {}
 
+    def essentials(self) -> dict[str, JsonValue]:
+        return self.model_dump(mode="json", exclude=self.INCIDENTAL)
+
 
 class PrepareRecipe(Recipe):
     COMMAND = "prepare"
@@ -171,7 +212,7 @@ class TrainRecipe(Recipe):
     start_from: str | None = Field(None, alias="from")
     audio: Audio = Audio()
     frontend: Frontend = Frontend()
-    model: Model = Model()
+    model: Model = ConvolutionalModel()
     augment: Augment = Augment()
     train: Train = Train()
 

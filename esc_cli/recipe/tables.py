@@ -98,9 +98,11 @@ class AblationTable(_Part):
 
 class AblateRecipe(Recipe):
     COMMAND = "ablate"
-    INCIDENTAL = Recipe.INCIDENTAL | {"seeds", "base"}  # the base is compared as a recipe of its own
 
     name: str
     table: AblationTable
     base: TrainRecipe  # with the data, the fold and the first seed
     seeds: Annotated[Whole, Field(ge=1, le=100)] = 1
+
+    def essentials(self) -> dict[str, JsonValue]:
+        return self.base.essentials()  # a folder may hold several tables, of one budget

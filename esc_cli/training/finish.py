@@ -1,59 +1,46 @@
-"""From a trained body to its model file: what the file says of itself, and its calibration."""
+"""Which models a run needs, whether each is finished, and the final one's calibration. None of it needs torch."""
 
 from dataclasses import replace
-from pathlib import Path
 
-from esc_cli.evaluation.calibration import calibrate, default_threshold
-from esc_cli.evaluation.overlap import marks_of
+from esc_cli.data.store import Store
+from esc_cli.errors import UsageError
+from esc_cli.evaluation.calibration import calibrate
 from esc_cli.evaluation.scoring import score_folds
-from esc_cli.export.to_onnx import WholeModel, export_model
-from esc_cli.export.to_torch import describe_network
-from esc_cli.inference.model_file import MODEL_FILE, Heard, ModelInfo, fold_folder, fold_models
+from esc_cli.inference.model_file import ModelInfo
 from esc_cli.inference.scorer import Scorer
-from esc_cli.models.build import count_parameters
 from esc_cli.progress import Meter
-from esc_cli.training.loop import Trainer
-from esc_cli.training.plan import Plan
-
-_SHORTEST_SECONDS = 0.1
+from esc_cli.recipe.schema import TrainRecipe
+from esc_cli.runs import Run
 
 
-def _can_calibrate(plan: Plan, run: Path) -> bool:
-    return set(plan.store.folds) <= set(fold_models(run))
+def folds_to_train(recipe: TrainRecipe, store: Store) -> list[int | None]:
+    """The models to train, by the fold that each leaves out. None is the final model, on all clips."""
+    fold, folds = recipe.fold, store.folds
+    if fold == "none" or (fold == "all" and not store.can_hold_out):
+        return [None]
+    if fold == "all":
+        return [*folds, None] if recipe.train.final_model else [*folds]
+    if fold not in folds or not store.can_hold_out:
+        known = ", ".join(map(str, folds))
+        raise UsageError(f"Cannot hold out fold {fold}: the folds of {store.folder} are {known}.")
+    return [fold]
 
 
-def is_finished(plan: Plan, run: Path, fold: int | None) -> bool:
-    model = fold_folder(run, fold) / MODEL_FILE
-    if fold is not None or not model.exists():
-        return model.exists()
+def unfinished_folds(run: Run, recipe: TrainRecipe, store: Store) -> list[int | None]:
+    folds = folds_to_train(recipe, store)
+    unfinished = [fold for fold in folds if not run.model(fold).exists()]
     # A final model from `--fold none` is written again once there are folds to calibrate it.
-    will_calibrate = _can_calibrate(plan, run) or len(plan.folds()) > 1
-    return Scorer(model, threads=1).info.calibrated or not will_calibrate
+    is_due = None in folds and None not in unfinished and (len(folds) > 1 or _can_calibrate(run, store))
+    return [*unfinished, None] if is_due and not Scorer(run.model(None), threads=1).info.calibrated else unfinished
 
 
-def write_model(trainer: Trainer, run: Path, meter: Meter) -> None:
-    plan, fold = trainer.plan, trainer.fold
-    recipe, store, segments = plan.recipe, plan.store, plan.training_segments(fold)
-    info = ModelInfo(
-        name=f"{recipe.name}, trained on {store.name}" + ("" if fold is None else f" without fold {fold}"),
-        classes=store.classes,
-        task=plan.task.name,
-        sample_rate=plan.sample_rate,
-        bandwidth_hz=plan.bandwidth_hz,
-        window=recipe.audio.window,
-        windows=recipe.audio.windows,
-        fill=recipe.audio.fill,
-        parameters=count_parameters(trainer.body),
-        shortest_seconds=min(_SHORTEST_SECONDS, min(s.length for s in segments if s.labels) / store.sample_rate / 2),
-        thresholds=[default_threshold(plan.task, len(store.classes))] * len(store.classes),
-    )
-    if fold is None and _can_calibrate(plan, run):
-        fit = calibrate(score_folds(run, store, meter), recipe.train.labelled_share)
-        info = replace(info, sharpness=fit.inverse_temperature, thresholds=fit.thresholds, calibrated=True)
-    start = plan.starting_model(fold)
-    inherited = start.heard.marks if start else []
-    network = describe_network(recipe, plan.frontend_bandwidth_hz)
-    meter.start("Writing the model", None)
-    familiarity = trainer.fit_familiarity() if plan.rejects_unfamiliar else None
-    whole = WholeModel(plan.frontend, trainer.body.cpu(), info, familiarity)
-    export_model(fold_folder(run, fold) / MODEL_FILE, whole, network, Heard(marks_of(segments), inherited))
+def calibrated(info: ModelInfo, run: Run, store: Store, labelled_share: float, meter: Meter) -> ModelInfo:
+    """The final model's description, calibrated on out-of-fold predictions if every fold is trained."""
+    if not _can_calibrate(run, store):
+        return info
+    fit = calibrate(score_folds(run, store, meter), labelled_share)
+    return replace(info, inverse_temperature=fit.inverse_temperature, thresholds=fit.thresholds, calibrated=True)
+
+
+def _can_calibrate(run: Run, store: Store) -> bool:
+    return set(store.folds) <= set(run.fold_models())

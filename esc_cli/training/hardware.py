@@ -1,13 +1,17 @@
-"""Choosing the device and precision, and setting the process up to train fast on them."""
+"""The device and precision, and the ranks that torchrun started. Without torchrun, a process group has one rank."""
 
+import gc
+import importlib
 import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 from esc_cli.errors import EscError, UsageError
 from esc_cli.memory import keep_freed_memory
@@ -17,6 +21,9 @@ from esc_cli.parallel import current_rank
 _FIRST_TORCH_FOR_MPS = "2.14"
 # torch raises plain RuntimeErrors for a CPU on POSIX, a CPU on Windows, and MPS.
 _OUT_OF_MEMORY = ("allocate memory", "not enough memory", "out of memory")
+Result = TypeVar("Result")
+
+_TIMEOUT = timedelta(days=7)  # a rank may wait for another's whole cell
 
 
 @dataclass(frozen=True)
@@ -124,3 +131,60 @@ def naming_lack_of_memory() -> Iterator[None]:
             "Training ran out of memory. Use fewer --jobs, "
             "or a lower train.batch_size or augment.crop with another --out."
         ) from None
+
+
+@dataclass(frozen=True)
+class ProcessGroup:
+    index: int = 0
+    size: int = 1
+
+    @property
+    def is_main(self) -> bool:
+        """Only the main rank writes files and messages."""
+        return self.index == 0
+
+    def gather(self, own: Result) -> list[Result]:
+        """Waits for every rank."""
+        everyone: list[Any] = [own] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(everyone, own)
+        return everyone
+
+    def on_main(self, work: Callable[[], Result]) -> Result:
+        """The main rank does the work, and every rank gets its result."""
+        result: Result = self.gather(work() if self.is_main else None)[0]  # type: ignore[assignment]
+        return result
+
+    def mean(self, value: Tensor) -> Tensor:
+        if self.size > 1:
+            distributed.all_reduce(value)
+        return value / self.size
+
+    def data_parallel(self, module: nn.Module) -> nn.Module:
+        return nn.parallel.DistributedDataParallel(module) if self.size > 1 else module
+
+
+SINGLE_PROCESS = ProcessGroup()
+
+
+@contextmanager
+def join_process_group() -> Iterator[ProcessGroup]:
+    rank = current_rank()
+    if rank.count == 1:
+        yield SINGLE_PROCESS
+        return
+    # Gloo's threads abort the process if they outlive Python. This module would keep the group alive, as a default
+    # argument, if torch imported it later.
+    importlib.import_module("torch.distributed.nn")
+    try:
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_TIMEOUT)
+        yield ProcessGroup(rank.index, rank.count)
+    except RuntimeError as error:
+        if not isinstance(error, distributed.DistError) and "gloo" not in str(error).lower():
+            raise
+        raise EscError(
+            f"Another rank stopped, or cannot be reached: {error}\n"
+            "Nothing finished is lost: once that is fixed, the same command carries on."
+        ) from None
+    gc.collect()  # trained networks still hold the group
+    distributed.destroy_process_group()

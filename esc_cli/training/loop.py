@@ -1,6 +1,9 @@
-"""The one training loop."""
+"""The one training loop, and the checkpoint and log that it writes after each epoch."""
 
+import csv
+import io
 import math
+import pickle
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -9,19 +12,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from esc_cli.errors import EscError, UsageError
+from esc_cli.errors import EscError, UsageError, require_known_format
+from esc_cli.files import write_bytes, write_text
 from esc_cli.models.body import Body
 from esc_cli.models.familiarity import Familiarity
+from esc_cli.runs import CHECKPOINT_FILE, LOG_FILE
 from esc_cli.tasks import Task
 from esc_cli.training.batches import Batches
-from esc_cli.training.checkpoint import restore_checkpoint, save_checkpoint, write_log
 from esc_cli.training.features import Features
-from esc_cli.training.hardware import Hardware
+from esc_cli.training.hardware import SINGLE_PROCESS, Hardware, ProcessGroup
 from esc_cli.training.optimizers import Optimizer, rate_factor
 from esc_cli.training.plan import Plan
-from esc_cli.training.team import ALONE, Team
 
 _FAMILIARITY_BATCHES = 8
+CHECKPOINT_FORMAT = 1
+Log = list[dict[str, float]]
 
 
 class _Objective(nn.Module):
@@ -31,22 +36,28 @@ class _Objective(nn.Module):
         super().__init__()
         self.body, self.task = body, task
 
-    def forward(self, features: Tensor, shares: Tensor) -> Tensor:
-        return self.body.loss(features, shares, self.task)
+    def forward(self, features: Tensor, soft_targets: Tensor) -> Tensor:
+        return self.body.loss(features, soft_targets, self.task)
 
 
 class Trainer:
-    """Trains one fold's model, from its checkpoint if it has one. A team's members each take part of every batch."""
+    """Trains one fold's model, from its checkpoint if it has one. Each rank takes part of every batch."""
 
     def __init__(
-        self, plan: Plan, features: Features, fold: int | None, folder: Path, hardware: Hardware, team: Team = ALONE
+        self,
+        plan: Plan,
+        features: Features,
+        fold: int | None,
+        folder: Path,
+        hardware: Hardware,
+        ranks: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
-        self.plan, self.fold, self.folder, self.hardware, self.team = plan, fold, folder, hardware, team
+        self.plan, self.fold, self.folder, self.hardware, self.ranks = plan, fold, folder, hardware, ranks
         self.batches = Batches(plan, features, fold, hardware.device)
         self.sizes = plan.batch_sizes(fold)
-        if min(self.sizes) < 2 * team.size:
+        if min(self.sizes) < 2 * ranks.size:
             raise UsageError(
-                f"Batches of {min(self.sizes)} are too small for {team.size} ranks. Raise train.batch_size."
+                f"Batches of {min(self.sizes)} are too small for {ranks.size} ranks. Raise train.batch_size."
             )
         self._seed(epoch=0)
         self.body: Body = plan.new_body().to(hardware.device)
@@ -54,13 +65,13 @@ class Trainer:
             model.pass_on(self.body, (model.info.classes, model.info.task) == (plan.store.classes, plan.task.name))
         self.optimizer = Optimizer(self.body, plan.recipe.train)
         self.log = restore_checkpoint(folder, self.body, self.optimizer)
-        self._objective = hardware.accelerated(team.sharing_gradients(_Objective(self.body, plan.task)))
+        self._objective = hardware.accelerated(ranks.data_parallel(_Objective(self.body, plan.task)))
 
     def run(self, on_step: Callable[[int, str], None]) -> None:
         """`on_step` hears how many examples each step took, and how training stands."""
         config = self.plan.recipe.train
         self.body.train()
-        if self.log and self.team.leads:
+        if self.log and self.ranks.is_main:
             write_log(self.folder, self.log)  # a kill may have come between the checkpoint and its log
         for epoch in range(len(self.log) + 1, config.epochs + 1):
             began = time.perf_counter()
@@ -71,39 +82,31 @@ class Trainer:
                     f"The loss became NaN or infinite in epoch {epoch}, so training stopped. {kept}"
                     "Try a lower train.learning_rate, or train.precision=fp32, with another --out."
                 )
-            self.log.append(
-                {
-                    "epoch": epoch,
-                    "loss": round(loss, 5),
-                    "seconds": round(time.perf_counter() - began, 3),
-                    "examples": sum(self.sizes),
-                    "learning_rate": float(
-                        f"{config.learning_rate * rate_factor(config, (epoch - 0.5) / config.epochs):.4g}"
-                    ),
-                }
-            )
-            if self.team.leads:
+            rate = config.learning_rate * rate_factor(config, (epoch - 0.5) / config.epochs)
+            row = {"epoch": epoch, "loss": round(loss, 5), "seconds": round(time.perf_counter() - began, 3)}
+            self.log.append(row | {"examples": sum(self.sizes), "learning_rate": float(f"{rate:.4g}")})
+            if self.ranks.is_main:
                 save_checkpoint(self.folder, self.body, self.optimizer if epoch < config.epochs else None, self.log)
 
     def fit_familiarity(self) -> Familiarity:
         """From augmented examples, so that a class heard through noise or echo is still familiar."""
         self._seed(epoch=self.plan.recipe.train.epochs + 1)
-        classes, embeddings, shares = len(self.plan.store.classes), [], []
+        classes, embeddings, soft_targets = len(self.plan.store.classes), [], []
         for _ in range(max(_FAMILIARITY_BATCHES, classes // 3)):
-            features, batch_shares = self.batches.draw(64)
+            features, batch_targets = self.batches.draw(64)
             with torch.no_grad(), self.hardware.autocast():
                 embeddings.append(self.body.eval().embed(features).float().cpu())
-            shares.append(batch_shares.cpu())
+            soft_targets.append(batch_targets.cpu())
         familiarity = Familiarity(classes, embeddings[0].shape[1])
-        familiarity.fit(torch.cat(embeddings), torch.cat(shares))
+        familiarity.fit(torch.cat(embeddings), torch.cat(soft_targets))
         return familiarity
 
     def step(self, size: int, progress: float) -> Tensor:
         """Learn from one batch, and return its loss."""
-        own = (size + self.team.index) // self.team.size
-        features, shares = self.batches.draw(own * self.body.batches_a_step)
+        own = (size + self.ranks.index) // self.ranks.size
+        features, soft_targets = self.batches.draw(own * self.body.batches_a_step)
         with self.hardware.autocast():
-            loss: Tensor = self._objective(features, shares) * (own * self.team.size / size)
+            loss: Tensor = self._objective(features, soft_targets) * (own * self.ranks.size / size)
         loss.backward()
         self.optimizer.step(progress)
         return loss.detach()
@@ -116,10 +119,48 @@ class Trainer:
         for step, size in enumerate(self.sizes):
             total += size * self.step(size, (epoch - 1 + (step + 0.5) / len(self.sizes)) / epochs)
             on_step(size, status)
-        return float(self.team.mean(total)) / sum(self.sizes)
+        return float(self.ranks.mean(total)) / sum(self.sizes)
 
     def _seed(self, epoch: int) -> None:
         """All randomness follows from seed, fold, epoch and rank, so a checkpoint needs no random state."""
         fold = 0 if self.fold is None else self.fold + 1
-        sequence = np.random.SeedSequence([self.plan.recipe.seed, fold, epoch, self.team.index])
+        sequence = np.random.SeedSequence([self.plan.recipe.seed, fold, epoch, self.ranks.index])
         torch.manual_seed(int(sequence.generate_state(1)[0]))
+
+
+def save_checkpoint(folder: Path, body: Body, optimizer: Optimizer | None, log: Log) -> None:
+    """A finished fold needs no optimiser."""
+    state = {"weights": body.state_dict(), "optimizer": optimizer and optimizer.state(), "log": log}
+    # Through memory, as torch.save reports a full disk as an obscure RuntimeError.
+    torch.save({"format": CHECKPOINT_FORMAT, **state}, buffer := io.BytesIO())
+    write_bytes(folder / CHECKPOINT_FILE, buffer.getbuffer())
+    write_log(folder, log)
+
+
+def restore_checkpoint(folder: Path, body: Body, optimizer: Optimizer) -> Log:
+    """The log so far: empty where there is no checkpoint."""
+    path = folder / CHECKPOINT_FILE
+    if not path.exists():
+        return []
+    try:
+        state = torch.load(io.BytesIO(path.read_bytes()), map_location="cpu", weights_only=True)
+    except (RuntimeError, EOFError, ValueError, pickle.UnpicklingError):
+        raise EscError(f"{path} is damaged. Delete it, and the same command trains this fold afresh.") from None
+    require_known_format(f"The checkpoint {path}", state["format"], CHECKPOINT_FORMAT)
+    body.load_state_dict(state["weights"])
+    if state["optimizer"]:
+        optimizer.restore(state["optimizer"])
+    log: Log = state["log"]
+    return log
+
+
+def write_log(folder: Path, log: Log) -> bool:
+    """False where Windows refuses because a spreadsheet has the file open. The next call writes every row."""
+    writer = csv.DictWriter(text := io.StringIO(), list(log[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(log)
+    try:
+        write_text(folder / LOG_FILE, text.getvalue())
+    except PermissionError:
+        return False
+    return True

@@ -9,14 +9,16 @@ import torch
 
 from esc_cli.data.store import Segment, Store
 from esc_cli.errors import UsageError
-from esc_cli.export.to_torch import TrainedModel
-from esc_cli.inference.model_file import BUNDLED_NAME, fold_models, locate_model
+from esc_cli.export.network import TrainedModel
+from esc_cli.inference.model_file import BUNDLED_NAME, locate_model
 from esc_cli.models.body import Body
 from esc_cli.models.build import build_body, count_parameters
 from esc_cli.models.cnn import MEL_STRIDE
 from esc_cli.models.frontends import Frontend, build_frontend
 from esc_cli.recipe.schema import MEL_AUGMENTATIONS, NETWORK_SECTIONS, Augment, TrainRecipe
+from esc_cli.runs import Run
 from esc_cli.tasks import TASKS, SingleLabel, Task
+from esc_cli.training.finish import folds_to_train
 
 USUAL_RATE = 16_000
 MAX_PARAMETERS = 500_000_000  # a model file holds 2 GiB at most
@@ -55,18 +57,6 @@ class Plan:
         outputs = self.task.outputs(len(self.store.classes), self.has_background)
         return build_body(self.recipe, self.sample_rate, outputs)
 
-    def folds(self) -> list[int | None]:
-        """The models to train, by the fold that each leaves out. None is the final model, on all clips."""
-        fold, folds = self.recipe.fold, self.store.folds
-        if fold == "none" or (fold == "all" and not self.store.can_hold_out):
-            return [None]
-        if fold == "all":
-            return [*folds, None] if self.recipe.train.final_model else [*folds]
-        if fold not in folds or not self.store.can_hold_out:
-            known = ", ".join(map(str, folds))
-            raise UsageError(f"Cannot hold out fold {fold}: the folds of {self.store.folder} are {known}.")
-        return [fold]
-
     def training_segments(self, fold: int | None) -> list[Segment]:
         return [segment for segment in self.store.segments if segment.fold != fold]
 
@@ -81,11 +71,11 @@ class Plan:
         return [max(2, (examples + step) // steps) for step in range(steps)]
 
     def starting_model(self, fold: int | None) -> TrainedModel | None:
-        """From a run, a fold starts at that fold's own model: on the same data, it has not heard the test clips."""
+        """From a run, a fold starts at that fold's own model: on the same data, that never saw the test clips."""
         start = self.recipe.start_from
         if start is None:
             return None
-        own = None if fold is None else fold_models(Path(start)).get(fold)
+        own = None if fold is None else Run(Path(start)).fold_models().get(fold)
         path = own or locate_model(start)
         if path not in self._starting_models:
             self._starting_models[path] = TrainedModel.read(path)
@@ -105,7 +95,7 @@ class Plan:
 def make_plan(recipe: TrainRecipe, store: Store) -> Plan:
     recipe = recipe.model_copy(update={"data": store.folder.resolve()})
     plan = _from_model(recipe, store) if recipe.start_from else _from_scratch(recipe, store)
-    plan.folds()
+    folds_to_train(recipe, store)
     _check_shapes(plan)
     _check_size(plan)
     return plan
@@ -117,7 +107,7 @@ def _from_scratch(recipe: TrainRecipe, store: Store) -> Plan:
         is_high = store.share_above(USUAL_RATE / 2) > _ENERGY_WORTH_OWN_RATE
         rate = store.sample_rate if is_high else USUAL_RATE
     bandwidth_hz = min(store.bandwidth_hz, rate // 2)
-    _refuse_if_deaf(store, bandwidth_hz, f"recipe '{recipe.name}'")
+    _require_bandwidth(store, bandwidth_hz, f"recipe '{recipe.name}'")
     audio = recipe.audio.model_copy(update={"sample_rate": rate})
     return Plan(recipe.model_copy(update={"audio": audio}), store, rate, bandwidth_hz, bandwidth_hz)
 
@@ -125,7 +115,7 @@ def _from_scratch(recipe: TrainRecipe, store: Store) -> Plan:
 def _from_model(recipe: TrainRecipe, store: Store) -> Plan:
     """The starting model decides the network; the recipe decides how it is trained."""
     base = TrainedModel.read(locate_model(recipe.start_from))
-    _refuse_if_deaf(store, base.info.bandwidth_hz, f"the starting model ({base.info.name})")
+    _require_bandwidth(store, base.info.bandwidth_hz, f"the starting model ({base.info.name})")
     changes = {key: getattr(base.network, key) for key in NETWORK_SECTIONS}
     if recipe.start_from != BUNDLED_NAME:
         changes["start_from"] = str(Path(recipe.start_from or "").resolve())
@@ -136,17 +126,17 @@ def _from_model(recipe: TrainRecipe, store: Store) -> Plan:
     return Plan(recipe.model_copy(update=changes), store, base.info.sample_rate, bandwidth_hz, base.mel_top_hz)
 
 
-def _refuse_if_deaf(store: Store, bandwidth_hz: int, listener: str) -> None:
+def _require_bandwidth(store: Store, bandwidth_hz: int, model: str) -> None:
     if store.lies_above(bandwidth_hz):
         share = store.share_above(bandwidth_hz)
         raise UsageError(
-            f"{share:.0%} of this sound's energy lies above {bandwidth_hz:,} Hz, which {listener} cannot hear.\n"
+            f"{share:.0%} of this sound's energy lies above {bandwidth_hz:,} Hz, which {model} cannot hear.\n"
             f"Train at the data's own rate instead: esc train --recipe quick --data {store.folder}"
         )
 
 
 def _check_size(plan: Plan) -> None:
-    if plan.recipe.model.backbone:
+    if plan.recipe.model.kind == "backbone":
         return  # timm's are all of a sane size
     with torch.device("meta"):
         parameters = count_parameters(plan.new_body())
@@ -156,7 +146,7 @@ def _check_size(plan: Plan) -> None:
 
 def _check_shapes(plan: Plan) -> None:
     recipe = plan.recipe
-    if recipe.model.backbone or (recipe.model.playback and recipe.model.playback.encoder != "convolutional"):
+    if not recipe.model.has_blocks:
         return
     if recipe.frontend.kind == "waveform":
         frames = (recipe.crop - 17) // 4 // (plan.sample_rate // 400)

@@ -1,48 +1,70 @@
-"""`esc train`: every fold of a recipe, then the final model, into one run folder."""
+"""`esc train`: every fold of a recipe, then the final model, into one run folder; in turn, or several at once."""
 
+import multiprocessing
+import os
+import signal
+import threading
 import time
+from collections.abc import Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import torch
 
 from esc_cli.data.store import Store, find_store
-from esc_cli.errors import UsageError
-from esc_cli.evaluation.run_folder import LOG_FILE, RUNS_FOLDER, claim_run
+from esc_cli.errors import EscError, UsageError
+from esc_cli.evaluation.calibration import default_threshold
+from esc_cli.evaluation.scoring import clip_fingerprints
+from esc_cli.export.network import WholeModel, describe_network, export_model
 from esc_cli.files import exclusive
-from esc_cli.inference.model_file import fold_folder
+from esc_cli.inference.model_file import ModelInfo, TrainingClips
 from esc_cli.models.build import count_parameters
 from esc_cli.parallel import current_rank
 from esc_cli.progress import Meter, spoken_duration
 from esc_cli.recipe.schema import TrainRecipe
-from esc_cli.training.checkpoint import write_log
+from esc_cli.runs import LOG_FILE, RUNS_FOLDER, Run
 from esc_cli.training.features import load_features
-from esc_cli.training.finish import is_finished, write_model
-from esc_cli.training.hardware import Hardware, Resources, choose_hardware, naming_lack_of_memory
-from esc_cli.training.jobs import Job, run_at_once
-from esc_cli.training.loop import Trainer
+from esc_cli.training.finish import calibrated, unfinished_folds
+from esc_cli.training.hardware import (
+    SINGLE_PROCESS,
+    Hardware,
+    ProcessGroup,
+    Resources,
+    choose_hardware,
+    naming_lack_of_memory,
+)
+from esc_cli.training.loop import Trainer, write_log
 from esc_cli.training.plan import Plan, make_plan
-from esc_cli.training.team import ALONE, Team
 
 _WARM_UP_STEPS, _TIMED_STEPS = 4, 8
 _LONG_SECONDS = 2 * 3600
+_SHORTEST_SECONDS = 0.1
 
 
 def train(
-    recipe: TrainRecipe, store: Store, out: Path | None, resources: Resources, meter: Meter, team: Team = ALONE
-) -> Path:
-    """Do whatever of the recipe the run folder still lacks, and return that folder."""
+    recipe: TrainRecipe,
+    store: Store,
+    out: Path | None,
+    resources: Resources,
+    meter: Meter,
+    ranks: ProcessGroup = SINGLE_PROCESS,
+    only: Sequence[int | None] = (),
+) -> Run:
+    """Train the models that the run still lacks, or `only` those folds of them."""
     hardware = choose_hardware(resources, recipe.train.precision)
-    if hardware.device.type == "cuda" and team.size > 1 and current_rank().local_count > torch.cuda.device_count():
+    if hardware.device.type == "cuda" and ranks.size > 1 and current_rank().local_count > torch.cuda.device_count():
         raise UsageError("Ranks that train one model need a GPU each. To fill one GPU, use --jobs without torchrun.")
     plan = make_plan(recipe, store)
-    run = out or RUNS_FOLDER / f"{plan.store.folder.resolve().name}-{recipe.name}"
+    run = Run(out or RUNS_FOLDER / f"{store.folder.resolve().name}-{recipe.name}")
     parameters = count_parameters(plan.new_body())  # a network that cannot be built should leave no folder
-    several = [f"{count} {unit}" for count, unit in ((team.size, "ranks"), (resources.jobs, "jobs")) if count > 1]
+    several = [f"{count} {unit}" for count, unit in ((ranks.size, "ranks"), (resources.jobs, "jobs")) if count > 1]
     machine = ", ".join([str(hardware), *several])
-    team.by_leader(lambda: claim_run(run, plan.recipe, plan.store, hardware=machine, start=plan.start_digest))
-    pending = team.by_leader(lambda: [fold for fold in plan.folds() if not is_finished(plan, run, fold)])
+    ranks.on_main(lambda: run.claim(plan.recipe, store.fingerprint, machine, plan.start_digest))
+    pending = ranks.on_main(lambda: [f for f in unfinished_folds(run, recipe, store) if not only or f in only])
     if not pending:
         meter.say(f"{run} is already trained.")
         return run
@@ -52,52 +74,69 @@ def train(
     if start := plan.starting_model(pending[0]):
         meter.say(f"The network and its first weights are those of: {start.info.name}.")
     if resources.jobs > 1 and len(pending) > 1:
-        _train_at_once(plan, run, pending, resources, meter)
-        # The final model is calibrated by the folds, which may have ended after it.
-        pending = [fold for fold in pending if not is_finished(plan, run, fold)]
+        load_features(plan, run.folder, torch.device("cpu"), meter)  # here, where its progress shows
+        with closing(train_at_once([Job(plan.recipe, run, [fold]) for fold in pending], resources, meter)) as endings:
+            for job, error in endings:
+                if error:
+                    raise error
+                meter.say(f"{_title(job.folds[0])} is trained.")
+        pending = unfinished_folds(run, recipe, store)  # the folds that calibrate the final model may end after it
     if pending:
-        _train_folds(plan, run, pending, hardware, meter, team)
+        _train_folds(plan, run, pending, hardware, meter, ranks)
     return run
 
 
 @naming_lack_of_memory()
-def _train_folds(plan: Plan, run: Path, folds: list[int | None], hardware: Hardware, meter: Meter, team: Team) -> None:
-    features = load_features(plan, run, hardware.device, meter)
+def _train_folds(
+    plan: Plan, run: Run, folds: list[int | None], hardware: Hardware, meter: Meter, ranks: ProcessGroup
+) -> None:
+    features = load_features(plan, run.folder, hardware.device, meter)
     epochs = plan.recipe.train.epochs
     forecast = _Forecast(sum(epochs * sum(plan.batch_sizes(fold)) for fold in folds), meter)
     for fold in folds:
-        folder = fold_folder(run, fold)
-        with exclusive(folder) if team.leads else nullcontext():
-            trainer = Trainer(plan, features, fold, folder, hardware, team)
+        folder = run.fold_folder(fold)
+        with exclusive(folder) if ranks.is_main else nullcontext():
+            trainer = Trainer(plan, features, fold, folder, hardware, ranks)
             title, done = _title(fold), len(trainer.log)
             if 0 < done < epochs:
                 meter.say(f"{title}: resuming after epoch {done}.")
             forecast.examples -= done * sum(trainer.sizes)
             meter.start(title, (epochs - done) * sum(trainer.sizes))
             trainer.run(forecast.on_step)
-            if team.leads and not write_log(folder, trainer.log):
+            if ranks.is_main and not write_log(folder, trainer.log):
                 meter.say(
                     f"{folder / LOG_FILE} is out of date, as it is open elsewhere. The checkpoint has the whole log."
                 )
-            team.by_leader(partial(write_model, trainer, run, meter))
+            ranks.on_main(partial(_write_model, trainer, run, meter))
             seconds = sum(epoch["seconds"] for epoch in trainer.log)
             meter.say(f"{title}: loss {trainer.log[-1]['loss']:.3f} after {spoken_duration(seconds)} of training.")
 
 
-def _train_at_once(plan: Plan, run: Path, folds: list[int | None], resources: Resources, meter: Meter) -> None:
-    load_features(plan, run, torch.device("cpu"), meter)  # here, where its progress shows
-    work = partial(_train_fold, plan.recipe, run, resources)
-    jobs = [Job(partial(work, fold), [fold_folder(run, fold)], plan.recipe.train.epochs) for fold in folds]
-    with closing(run_at_once(jobs, resources.jobs, meter)) as endings:
-        for index, error in endings:
-            if error:
-                raise error
-            meter.say(f"{_title(folds[index])} is trained.")
-
-
-def _train_fold(recipe: TrainRecipe, run: Path, resources: Resources, fold: int | None) -> None:
-    hardware = choose_hardware(resources, recipe.train.precision)
-    _train_folds(make_plan(recipe, find_store(recipe.data)), run, [fold], hardware, Meter(), ALONE)
+def _write_model(trainer: Trainer, run: Run, meter: Meter) -> None:
+    plan, fold = trainer.plan, trainer.fold
+    recipe, store, segments = plan.recipe, plan.store, plan.training_segments(fold)
+    info = ModelInfo(
+        name=f"{recipe.name}, trained on {store.name}" + ("" if fold is None else f" without fold {fold}"),
+        classes=store.classes,
+        task=plan.task.name,
+        sample_rate=plan.sample_rate,
+        bandwidth_hz=plan.bandwidth_hz,
+        window=recipe.audio.window,
+        windows=recipe.audio.windows,
+        fill=recipe.audio.fill,
+        parameters=count_parameters(trainer.body),
+        shortest_seconds=min(_SHORTEST_SECONDS, min(s.length for s in segments if s.labels) / store.sample_rate / 2),
+        thresholds=[default_threshold(plan.task, len(store.classes))] * len(store.classes),
+    )
+    if fold is None:
+        info = calibrated(info, run, store, recipe.train.labelled_share, meter)
+    start = plan.starting_model(fold)
+    inherited = start.clips.fingerprints if start else []
+    network = describe_network(recipe, plan.frontend_bandwidth_hz)
+    meter.start("Writing the model", None)
+    familiarity = trainer.fit_familiarity() if plan.rejects_unfamiliar else None
+    whole = WholeModel(plan.frontend, trainer.body.cpu(), info, familiarity)
+    export_model(run.model(fold), whole, network, TrainingClips(clip_fingerprints(segments), inherited))
 
 
 def _title(fold: int | None) -> str:
@@ -124,3 +163,56 @@ class _Forecast:
                 self.meter.say(
                     "For minutes a fold, use `--recipe quick` or `ptfmsan-short`; `--fold 1` trains one fold."
                 )
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: TrainRecipe
+    run: Run
+    folds: Sequence[int | None]
+
+
+def train_at_once(
+    jobs: Sequence[Job], resources: Resources, meter: Meter
+) -> Generator[tuple[Job, BaseException | None], None, None]:
+    """A process for each job, for when one cannot fill the machine. Yields each as it ends, and what it raised."""
+    count, done = min(resources.jobs, len(jobs)), _epochs_done(jobs)
+    meter.start(f"Training {count} at once", sum(job.recipe.train.epochs * len(job.folds) for job in jobs) - done)
+    threads = max(1, torch.get_num_threads() // count)
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker, (threads,)) as pool:
+        running = {pool.submit(_work, job, replace(resources, jobs=1)): job for job in jobs}
+        try:
+            while running:
+                for ended in wait(running, 1, FIRST_COMPLETED).done:
+                    if isinstance(ended.exception(), BrokenProcessPool):
+                        raise EscError("A job was killed, perhaps for lack of memory. Repeat it with fewer --jobs.")
+                    yield running.pop(ended), ended.exception()
+                meter.advance((now := _epochs_done(jobs)) - done)
+                done = now
+        finally:
+            # Leaving the pool would wait for them, and their checkpoints lose at most an epoch.
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()
+
+
+def _work(job: Job, resources: Resources) -> None:
+    train(job.recipe, find_store(job.recipe.data), job.run.folder, resources, Meter(), only=job.folds)
+
+
+def _epochs_done(jobs: Sequence[Job]) -> int:
+    logs = (job.run.fold_folder(fold) / LOG_FILE for job in jobs for fold in job.folds)
+    return sum(log.read_bytes().count(b"\n") - 1 for log in logs if log.exists())
+
+
+def _start_worker(threads: int) -> None:
+    torch.set_num_threads(threads)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """An orphan would keep its fold locked against the command that resumes it."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -16,10 +16,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from esc_cli.models.body import Body
-from esc_cli.models.playitback.decoder import Decoder
-from esc_cli.models.playitback.encoders import ConvEncoder, MViTEncoder
-from esc_cli.models.playitback.replay import kept_frames, listen, replay, stretched
-from esc_cli.models.playitback.slots import SlotAttention
+from esc_cli.models.playitback.layers import ConvEncoder, Decoder, MViTEncoder
+from esc_cli.models.playitback.replay import SlotAttention, kept_frames, listen, replay, stretched
 from esc_cli.recipe import schema
 from esc_cli.tasks import MultiLabel, Task
 
@@ -43,7 +41,7 @@ class PlayItBack(Body):
 
     def __init__(self, recipe: schema.TrainRecipe, config: schema.Playback, outputs: int) -> None:
         super().__init__(config.width, outputs)
-        self.config, bands, finest = config, recipe.frontend.bands, recipe.analysis.hop
+        self.config, self.analysis, bands, finest = config, recipe.analysis, recipe.frontend.bands, recipe.analysis.hop
         self.hops = [(recipe.frontend.hop - index * config.hop_step) / finest for index in range(config.replays + 1)]
         self.encoder = (
             ConvEncoder(recipe.model, bands, len(self.hops))
@@ -84,37 +82,37 @@ class PlayItBack(Body):
         return self.explain(features)[0]
 
     def explain(self, features: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        heard = self.hear(features)
+        heard, hop, frame = self.hear(features), self.analysis.hop, self.analysis.frame
         saliency = [torch.ones_like(each.times) if each.saliency is None else each.saliency for each in heard]
         embeddings = torch.stack([each.embedding for each in heard], 1)
         return embeddings.mean(1), {
             "playback_logits": self.classifier(embeddings),
             "playback_power": torch.stack([each.power for each in heard], 1),
-            "playback_times": torch.stack([each.times for each in heard], 1),
+            "playback_times": torch.stack([each.times for each in heard], 1) * hop + frame / 2,
             "saliency": torch.stack(saliency, 1),
         }
 
-    def loss(self, features: Tensor, shares: Tensor, task: Task) -> Tensor:
+    def loss(self, features: Tensor, soft_targets: Tensor, task: Task) -> Tensor:
         heard, beta = self.hear(features), self.config.beta
         logits = [self.classifier(each.embedding).float() for each in heard]
-        total = task.loss(logits[0], shares) + beta * sum(task.loss(later, shares) for later in logits[1:])
-        confidences = [true_class_probability(task.activate(each), shares) for each in logits]
-        total = total + (1 - beta) * rank_loss(confidences, self.config.margin, shares.any(1))
+        total = task.loss(logits[0], soft_targets) + beta * sum(task.loss(later, soft_targets) for later in logits[1:])
+        confidences = [true_class_probability(task.activate(each), soft_targets) for each in logits]
+        total = total + (1 - beta) * rank_loss(confidences, self.config.margin, soft_targets.any(1))
         for each in heard:
             if each.curves is not None and each.slot_scores is not None:
-                total = total + self._slot_loss(each.curves, each.slot_scores, shares) / self.config.replays
+                total = total + self._slot_loss(each.curves, each.slot_scores, soft_targets) / self.config.replays
         return total
 
-    def _slot_loss(self, curves: Tensor, scores: Tensor, shares: Tensor) -> Tensor:
+    def _slot_loss(self, curves: Tensor, scores: Tensor, soft_targets: Tensor) -> Tensor:
         # Whatever looks at the whole window tells every moment the class, and the probe would learn it from the noise.
         departures = curves - curves.median(2, keepdim=True).values
-        moments = self.probe(departures.mT).float()[..., : shares.shape[1]]  # [clips, positions, classes]
+        moments = self.probe(departures.mT).float()[..., : soft_targets.shape[1]]  # [clips, positions, classes]
         # Each class is judged alone, by its best moments, so that none can be known by the others' absence.
         pooled = moments.logsumexp(1) - math.log(moments.shape[1] * moments.shape[2])
-        evidence = (moments.detach() * shares[:, None]).sum(2)
+        evidence = (moments.detach() * soft_targets[:, None]).sum(2)
         # Standardised, so that how much is replayed does not depend on how sure the probe is.
         target = functional.layer_norm(evidence, evidence.shape[1:]).softmax(1)
-        return MultiLabel().loss(pooled, shares) + functional.kl_div(scores, target, reduction="batchmean")
+        return MultiLabel().loss(pooled, soft_targets) + functional.kl_div(scores, target, reduction="batchmean")
 
     def _guide(self, scores: Tensor, index: int) -> Tensor:
         """The curve [clips, 1, steps] that decides what is replayed."""
@@ -124,9 +122,9 @@ class PlayItBack(Body):
         return torch.rand_like(chance) if self.training else chance
 
 
-def true_class_probability(probabilities: Tensor, shares: Tensor) -> Tensor:
-    """With several true classes, or a mixture, their mean weighted by `shares`."""
-    return (probabilities[:, : shares.shape[1]] * shares).sum(1) / shares.sum(1).clamp(min=1e-6)
+def true_class_probability(probabilities: Tensor, soft_targets: Tensor) -> Tensor:
+    """With several true classes, or a mixture, their mean weighted by `soft_targets`."""
+    return (probabilities[:, : soft_targets.shape[1]] * soft_targets).sum(1) / soft_targets.sum(1).clamp(min=1e-6)
 
 
 def rank_loss(confidences: list[Tensor], margin: float, is_labelled: Tensor) -> Tensor:
@@ -134,6 +132,6 @@ def rank_loss(confidences: list[Tensor], margin: float, is_labelled: Tensor) -> 
     total = torch.zeros_like(confidences[0])
     for later, own in enumerate(confidences):
         for earlier, reference in enumerate(confidences[:later]):
-            # The earlier one is only a reference: it must not gain by doubting.
+            # Stop-gradient, or the loss would fall by lowering the earlier playback's confidence.
             total = total + (margin + reference.detach() - own).relu() / (later - earlier)
     return (total * is_labelled).mean()

@@ -1,24 +1,27 @@
-"""Writing a trained body, joined to its front end, as one ONNX file."""
+"""A trained network as one ONNX file, and back. The file holds every weight under torch's name, so it serves both."""
 
 import json
 import logging
 import warnings
-from dataclasses import asdict
-from functools import partial
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
 
-from esc_cli.errors import EscError
+from esc_cli.errors import EscError, UsageError
 from esc_cli.files import atomic
-from esc_cli.inference.model_file import HEARD_KEY, INFO_KEY, RECIPE_KEY, Heard, ModelInfo
+from esc_cli.inference.model_file import HEARD_KEY, INFO_KEY, RECIPE_KEY, ModelInfo, TrainingClips
 from esc_cli.inference.scorer import Scorer
 from esc_cli.models.body import Body
+from esc_cli.models.build import build_body
 from esc_cli.models.familiarity import Familiarity
-from esc_cli.models.frontends import Frontend
+from esc_cli.models.frontends import Frontend, build_frontend
+from esc_cli.recipe.schema import NETWORK_SECTIONS, TrainRecipe
 from esc_cli.runtime import EMBEDDING, INPUT, PROBABILITIES
 
 _OPSET = 18
@@ -33,16 +36,15 @@ class WholeModel(nn.Module):
     def __init__(self, frontend: Frontend, body: Body, info: ModelInfo, familiarity: Familiarity | None = None) -> None:
         super().__init__()
         self.frontend, self.body, self.info, self.familiarity = frontend, body, info, familiarity
-        self.sharpness = nn.Buffer(torch.tensor(info.sharpness))
+        self.sharpness = nn.Buffer(torch.tensor(info.inverse_temperature))  # the weight's stored name
 
     def forward(self, waveform: Tensor) -> dict[str, Tensor]:
         embedding, extras = self.body.explain(self.frontend(waveform))
         logits = self.body.classifier(embedding)
         if self.familiarity:
             logits = self.familiarity(logits, embedding)
-        if extras:
-            extras["playback_probabilities"] = self._activate(extras.pop("playback_logits")[0])[None]
-            extras["playback_times"] = extras["playback_times"] * self.frontend.hop + self.frontend.frame / 2
+        for name in [name for name in extras if name.endswith("_logits")]:
+            extras[name.replace("_logits", "_probabilities")] = self._activate(extras.pop(name)[0])[None]
         return {PROBABILITIES: self._activate(logits), EMBEDDING: embedding, **extras}
 
     def _activate(self, logits: Tensor) -> Tensor:
@@ -60,7 +62,7 @@ class _WeightsAsInputs(nn.Module):
         return list(self.call(dict(zip(self.names, weights, strict=True)), (waveform,)).values())
 
 
-def export_model(target: Path, whole: WholeModel, network: dict[str, object], heard: Heard) -> None:
+def export_model(target: Path, whole: WholeModel, network: dict[str, object], clips: TrainingClips) -> None:
     """`network` is what rebuilds the body. The file appears only once it agrees with torch."""
     info = whole.eval().info
     weights = {name: value.contiguous() for name, value in whole.state_dict().items() if value.is_floating_point()}
@@ -71,7 +73,7 @@ def export_model(target: Path, whole: WholeModel, network: dict[str, object], he
     model.graph.initializer.extend(
         onnx.numpy_helper.from_array(value.numpy(), name.removeprefix("body.")) for name, value in weights.items()
     )
-    metadata = {INFO_KEY: info.to_json(), RECIPE_KEY: json.dumps(network), HEARD_KEY: json.dumps(asdict(heard))}
+    metadata = {INFO_KEY: info.to_json(), RECIPE_KEY: json.dumps(network), HEARD_KEY: json.dumps(asdict(clips))}
     onnx.helper.set_model_props(model, metadata)
     with atomic(target) as draft:
         draft.write_bytes(model.SerializeToString())
@@ -112,3 +114,64 @@ def _trace(whole: WholeModel, weights: dict[str, Tensor], window: int) -> bytes:
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         del part.metadata_props[:]
     return bytes(model.SerializeToString())
+
+
+def describe_network(recipe: TrainRecipe, mel_top_hz: int) -> dict[str, object]:
+    """What a model file needs to say for its network to be built again."""
+    return recipe.model_dump(mode="json", include=set(NETWORK_SECTIONS)) | {"mel_top_hz": mel_top_hz}
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    path: Path
+    info: ModelInfo
+    clips: TrainingClips
+    network: TrainRecipe  # only its NETWORK_SECTIONS mean anything
+    mel_top_hz: int
+    digest: str
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        scorer = Scorer(path, threads=1)
+        if RECIPE_KEY not in scorer.metadata:
+            raise UsageError(f"{path} is quantised, and good only for predicting. Use the run that it came from.")
+        stored = json.loads(scorer.metadata[RECIPE_KEY])
+        network = TrainRecipe.model_validate({key: stored[key] for key in NETWORK_SECTIONS} | {"from": str(path)})
+        return cls(
+            path,
+            scorer.info,
+            TrainingClips.from_metadata(scorer.metadata),
+            network,
+            stored["mel_top_hz"],
+            scorer.digest(),
+        )
+
+    @cached_property
+    def weights(self) -> dict[str, Tensor]:
+        graph = onnx.load_model_from_string(self.path.read_bytes()).graph
+        return {tensor.name: torch.tensor(onnx.numpy_helper.to_array(tensor)) for tensor in graph.initializer}
+
+    def pass_on(self, body: Body, keep_classifier: bool) -> None:
+        """Copy the weights into a body of the same network, whose classifier may have other outputs."""
+        weights = self.weights
+        for name, own in body.state_dict().items():
+            if not own.is_floating_point():
+                continue
+            if name.startswith(body.class_layers) and not keep_classifier:
+                continue
+            # Background's output comes last, and only one of the two may have it.
+            shared = tuple(slice(min(sizes)) for sizes in zip(own.shape, weights[name].shape, strict=True))
+            own[shared] = weights[name][shared]
+
+
+def load_whole_model(path: Path) -> WholeModel:
+    model = TrainedModel.read(path)
+    weights = model.weights
+    body = build_body(model.network, model.info.sample_rate, len(weights["classifier.bias"]))
+    model.pass_on(body, keep_classifier=True)
+    familiarity = None
+    if "familiarity.limit" in weights:
+        familiarity = Familiarity(*weights["familiarity.directions"].shape)
+        familiarity.load_state_dict({name: weights[f"familiarity.{name}"] for name in familiarity.state_dict()})
+    frontend = build_frontend(model.network.analysis, model.info.sample_rate, model.mel_top_hz)
+    return WholeModel(frontend, body, model.info, familiarity).eval()
