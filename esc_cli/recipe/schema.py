@@ -107,19 +107,19 @@ class Network(Section):
 
 
 class ConvolutionalModel(Network):
-    kind: Literal["convolutional"] = Field("convolutional", exclude=True)
+    kind: Literal["convolutional"] = Field(default="convolutional", exclude=True)
     backbone: None = None
     playback: None = None
 
 
 class BackboneModel(Network):
-    kind: Literal["backbone"] = Field("backbone", exclude=True)
+    kind: Literal["backbone"] = Field(default="backbone", exclude=True)
     backbone: Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")]  # a timm name
     playback: None = None
 
 
 class PlayItBackModel(Network):
-    kind: Literal["playitback"] = Field("playitback", exclude=True)
+    kind: Literal["playitback"] = Field(default="playitback", exclude=True)
     backbone: None = None
     playback: Playback = Playback()
 
