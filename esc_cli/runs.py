@@ -87,6 +87,7 @@ class Run:
         def changed_inputs(stored: TrainRecipe) -> Iterator[str]:
             if stored.provenance.get("data_fingerprint") != fingerprint:
                 yield f"  data: what is in {recipe.data} is not what it was trained on"
+                yield f"  (to go on with the data as it was: esc train --recipe {file} --out {self})"
             if stored.provenance.get("starting_model") != start:
                 yield "  from: another starting model"
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Scores = NDArray[np.float32]  # [..., classes]
 Truth = NDArray[np.bool_]  # [clips, classes]; a row with nothing set is background
 
+UNJUDGED = -1.0  # the soft target of a class that a clip was never judged for; only in multi-label data
 HEAD_MARK = ":"  # as in "verb:0 take"
 
 _TINY = 1e-7
@@ -100,7 +101,7 @@ class MultiLabel(Task):
     def loss(self, logits: Tensor, soft_targets: Tensor) -> Tensor:
         # Both parts of a mixture are present; a part's target fades only once it is much the quieter.
         targets = (2 * soft_targets).clamp(max=1)
-        return (logits.logaddexp(logits.new_zeros(())) - targets * logits).sum(1).mean()
+        return ((logits.logaddexp(logits.new_zeros(())) - targets * logits) * (targets >= 0)).sum(1).mean()
 
     def activate(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()

@@ -7,13 +7,11 @@ import openpyxl
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies
 
-from esc_cli.data.annotated import read_labelled
-from esc_cli.data.listing import FileIndex, Findings
+from esc_cli.data.annotated import read_own_labels
+from esc_cli.data.clips import FileIndex, Findings
 from esc_cli.data.store import Store
 from esc_cli.errors import UsageError
-from esc_cli.labels.formats import label_table
 from esc_cli.labels.read import read_label_file
-from esc_cli.labels.record import Annotation
 from esc_cli.recipe.schema import PrepareRecipe
 from esc_cli.spreadsheet import as_text, from_text
 from tests import sounds
@@ -53,7 +51,7 @@ def read(text=None, encoding="utf-8", name="labels.csv", separator=None, finding
     if text is not None:
         Path(name).write_text(text, encoding=encoding, newline="")
     recipe = PrepareRecipe(labels=name, label_separator=separator)
-    clips, _ = read_labelled(FileIndex(Path("audio")), recipe, findings or Findings())
+    clips = read_own_labels(FileIndex(Path("audio")), recipe, findings or Findings()).clips
     return [(clip.name, clip.labels, clip.start, clip.end) for clip in clips]
 
 
@@ -401,7 +399,8 @@ def test_times_in_samples_are_refused_before_decoding(monkeypatch):
 def test_a_table_can_say_what_is_absent():
     recordings(9, "site/a.wav")
     said = [("owl", 0, 2, True), ("owl", 1, 3, False), ("fox", 4, 5, True), ("fox", 5, 6, None), ("", 6, 7, False)]
-    table = write("t.csv", label_table(Annotation("a.wav", *row) for row in [*said, ("cat", 8, 9, False)]))
+    rows = ("owl,0,2,yes", "owl,1,3,no", "fox,4,5,yes", "fox,5,6,unsure", ",6,7,no", "cat,8,9,no")
+    table = write("t.csv", "file,label,start,end,present\n" + "".join(f"a.wav,{row}\n" for row in rows))
     assert [(a.label, a.start, a.end, a.present) for a in read_annotations(table)][:5] == said
     segments, messages = prepared("site", "--labels", table)
     assert segments == ["a.wav#t=0,2 owl", "a.wav#t=1,3 -owl", "a.wav#t=4,5 fox", "a.wav#t=6,7"]

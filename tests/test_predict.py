@@ -18,7 +18,7 @@ import soundfile
 
 import esc_cli
 from esc_cli.commands.display import say_next
-from esc_cli.labels.formats import read_annotations
+from esc_cli.labels.read import read_label_file
 from tests import sounds
 from tests.conftest import ESC, esc, esc_process, predictions
 
@@ -126,14 +126,17 @@ def test_one_raven_table_for_three_files(run):
     assert [float(row["Begin Time (s)"]) - float(row["File Offset (s)"]) for row in rows] == pytest.approx(
         [0, 10.5, 21]
     )
-    assert [(Path(a.file).name, round(a.start), a.label) for a in read_annotations(Path("found.txt"))] == [
+    assert [(Path(a.file).name, round(a.start), a.label) for a in read_label_file(Path("found.txt")).annotations] == [
         (f"{name}.wav", 2, "sweep") for name in "abc"
     ]
 
 
 def test_audacity_labels_read_back(run, recording):
     esc("predict", "--model", run, recording, "--format", "audacity", "--out", "found.txt")
-    assert [(a.label, round(a.start)) for a in read_annotations(Path("found.txt"))] == [("beep", 15), ("sweep", 30)]
+    assert [(a.label, round(a.start)) for a in read_label_file(Path("found.txt")).annotations] == [
+        ("beep", 15),
+        ("sweep", 30),
+    ]
 
 
 def test_plots_and_clips(run):

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from esc_cli.data.store import Store
 from esc_cli.evaluation.scoring import clip_fingerprints, overlapping
 from esc_cli.inference.excerpts import output_stem
 from tests import sounds
-from tests.conftest import esc
+from tests.conftest import TINY, esc, predictions
 
 
 def prepare(*words, exit_code=0):
@@ -133,15 +134,90 @@ def test_the_stored_recipe_repeats_the_work(data):
     assert prepare("--recipe", data / "recipe.yaml")[0].fingerprint == Store.open(data).fingerprint
 
 
-def test_prepared_data_is_never_overwritten():
+def test_a_folder_of_other_work_is_refused():
     root = sounds.class_folders(Path("mine"), 3)
-    store, _ = prepare(root)
     prepare(root)
     assert "folds: None there, 2 now" in prepare(root, "--folds", 2, exit_code=2)[1].stderr
-    sounds.save(root / "beep/new.wav", sounds.make("beep", 30))
-    after, result = prepare(root, exit_code=2)
-    assert "have changed" in result.stderr and after.fingerprint == store.fingerprint
     assert "is not prepared data" in esc("prepare", root, "--out", root, exit_code=2).stderr
+
+
+def stored_bytes(*folders):
+    return sum({f.stat().st_ino: f.stat().st_size for name in folders for f in Path(name).glob("*.i16")}.values())
+
+
+def test_a_corrected_label_decodes_nothing_and_stores_no_second_copy(monkeypatch):
+    root = sounds.class_folders(Path("mine"), 4)
+    before, size = prepare(root)[0], stored_bytes("out")
+    (root / "beep/beep0.wav").rename(root / "sweep/beep0.wav")
+    esc("prepare", root, "--out", "elsewhere/fresh")
+    fresh = Store.open(Path("elsewhere/fresh"))
+    monkeypatch.setattr("esc_cli.data.ingest.Recording", None)
+    assert prepare(root)[0].fingerprint == fresh.fingerprint != before.fingerprint
+    esc("prepare", root, "--out", "second")
+    assert stored_bytes("out", "second") == size
+    shutil.rmtree("out")
+    moved = Store.open(Path("second").rename("moved"))
+    assert moved.spectrum == fresh.spectrum
+    for ours, theirs in zip(moved.segments, fresh.segments, strict=True):
+        assert np.array_equal(moved.samples(ours), fresh.samples(theirs))
+
+
+def test_a_changed_sound_is_noticed_at_the_same_size_and_time():
+    path = sounds.class_folders(Path("mine"), 3) / "beep/beep0.wav"
+    before, stat = prepare("mine")[0], path.stat()
+    old = before.samples(before.segments[0])
+    sounds.save(path, -sounds.make("beep", 0))
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    after = prepare("mine")[0]
+    assert path.stat().st_size == stat.st_size and after.samples(after.segments[0]) == pytest.approx(-old, abs=1e-3)
+    earlier = after.as_of(before.fingerprint)
+    assert np.array_equal(earlier.samples(earlier.segments[0]), old)
+    esc("prepare", "mine", "--out", "second")  # which takes none of the replaced sound along
+    assert stored_bytes("second") == 2 * sum(segment.length for segment in after.segments)
+
+
+def test_an_update_that_stops_leaves_the_store_as_it_was(monkeypatch):
+    root = sounds.class_folders(Path("mine"), 3)
+    before = prepare(root)[0]
+    sounds.save(root / "beep/new.wav", sounds.make("beep", 30))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Store, "manifest", lambda _: 1 / 0)
+        prepare(root)
+    assert Store.open(Path("out")) == before
+    after = prepare(root)[0]
+    assert len(after.segments) == 10 and stored_bytes("out") == 2 * sum(s.length for s in after.segments)
+
+
+def test_runs_keep_the_labels_that_they_began_with():
+    root = sounds.class_folders(Path("mine"), 4)
+    prepare(root, "--folds", 2)
+    train = ["train", "--recipe", TINY, "--data", "out", "--fold"]
+    esc(*train, 1, "--out", "run")
+    figures = esc("evaluate", "run", "--format", "json").stdout
+    (root / "beep/beep0.wav").rename(root / "sweep/beep0.wav")
+    prepare(root, "--folds", 2)
+    assert esc("evaluate", "run", "--format", "json").stdout == figures
+    assert "--recipe run/recipe.yaml --out run" in esc(*train, 2, "--out", "run", exit_code=2).stderr
+    esc("train", "--recipe", "run/recipe.yaml", "--out", "run", "--fold", 2)
+    esc(*train, 1, "--out", "corrected")
+    assert Path("run/fold2/model.onnx").exists() and len(list(Path("out/cache").glob("[!.]*"))) == 1
+
+
+def test_a_clip_teaches_and_tests_only_the_classes_that_it_was_judged_for():
+    """Most beeps are known only not to be knocks. Taken for background, they would silence the class."""
+    rows = ["file,label,present"]
+    for seed in range(16):
+        for name in ("beep", "knock") if seed < 4 else ("beep",):
+            sounds.save(Path(f"mine/{name}{seed}.wav"), sounds.make(name, seed))
+            rows.append(f"{name}{seed}.wav," + (f"{name},yes" if seed < 4 else "knock,no"))
+    Path("labels.csv").write_text("\n".join(rows))
+    prepare("mine", "--labels", "labels.csv", "--folds", 2)
+    esc("train", "--recipe", TINY, "--data", "out", "--out", "run", "--set", "train.background_share=0.7")
+    found = json.loads(esc("evaluate", "run", "--format", "json").stdout)
+    beep = found["classes"][0]
+    assert (beep["label"], beep["false_alarms"], found["mean_average_precision"]) == ("beep", 0, 1)
+    heard = predictions("--model", "run", *(f"mine/beep{seed}.wav" for seed in range(4, 16)))
+    assert all(one["label"] == "beep" and one["top"][0]["probability"] > 0.6 for one in heard)
 
 
 def test_raw_sound_kept_under_data_is_left_alone():
@@ -229,7 +305,7 @@ def test_a_corrected_group_never_keeps_the_old_manifest(source):
         return source, "--labels", "labels.csv"
 
     prepare(*table("a"))
-    assert "groups have changed" in prepare(*table("b"), exit_code=2)[1].stderr
+    assert all(segment.group.startswith("b") for segment in prepare(*table("b"))[0].segments)
 
 
 @pytest.mark.parametrize("release", sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda path: path.name)
@@ -242,10 +318,13 @@ def test_preparing_again_over_an_older_format_is_accepted(source):
     prepare(source)
     manifest = json.loads(Path("out/manifest.json").read_text()) | {"format": 2}
     for segment in manifest["segments"]:
-        del segment["absent"]
+        segment["file"] = segment["recording"]
+        for key in ("absent", "recording", "start", "end", "shard"):
+            del segment[key]
+    next(Path("out").glob("decoded*")).unlink()
     Path("out/manifest.json").write_text(older := json.dumps(manifest))
     prepare(source)
-    assert Path("out/manifest.json").read_text() == older
+    assert Path("out/manifest.json").read_text() == older and len(list(Path("out").glob("*.i16"))) == 1
 
 
 def test_a_killed_prepare_leaves_its_unpacked_copy_only_until_the_next(source):

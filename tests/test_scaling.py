@@ -197,7 +197,10 @@ def test_a_step_never_needs_the_host(data, recipe, settings, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
     plan, device = make_plan(load_recipe(TrainRecipe, recipe, {}, settings), Store.open(data)), torch.device("meta")
     cached = load_features(plan, data, torch.device("cpu"), Meter())
-    batches, body = Batches(plan, Features(cached.frames.to(device), cached.lengths), 1, device), plan.new_body()
+    batches, body = (
+        Batches(plan, Features(cached.frames.to(device), cached.lengths, cached.starts), 1, device),
+        plan.new_body(),
+    )
     batches.draw(8)
     body.to(device)
     with CopiesBetweenDevices() as copies:

@@ -1,5 +1,7 @@
-"""`esc prepare` of ESC-50 against one ffmpeg process a file; and of ten times as many clips."""
+"""`esc prepare` of ESC-50 against one ffmpeg process a file; of ten times as many clips; and after a correction."""
 
+import os
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -20,6 +22,14 @@ def main(inputs: Inputs) -> None:
         with TemporaryDirectory(dir=inputs.work) as folder:
             run = measure(ESC, "prepare", source, "--out", Path(folder, "out"))
         rows.append({"job": job, "seconds": run.seconds, "megabytes": round(run.megabytes), "ratio": ""})
+    with TemporaryDirectory(dir=inputs.work) as folder:
+        source = shutil.copytree(inputs.class_folders(2000), Path(folder, "clips"), copy_function=os.link)
+        measure(*(command := (ESC, "prepare", source, "--out", Path(folder, "out"))))
+        first, *_, last = sound_files(source)
+        first.rename(last.with_name(first.name))
+        run = measure(*command)
+    job = "2000 clips again, with one label corrected"
+    rows.append({"job": job, "seconds": run.seconds, "megabytes": round(run.megabytes), "ratio": ""})
     files = sound_files(inputs.esc50())
     for job, workers in (("one at a time", 1), ("on every core", None)):
         seconds = ffmpeg_seconds(files[:FFMPEG_FILES], workers) * len(files) / FFMPEG_FILES

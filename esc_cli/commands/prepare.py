@@ -8,7 +8,7 @@ from esc_cli.commands.display import TerminalMeter, say, say_next, show, show_ta
 from esc_cli.progress import spoken_duration
 
 if TYPE_CHECKING:
-    from esc_cli.data.listing import Findings
+    from esc_cli.data.clips import Findings
     from esc_cli.data.store import Store
 
 _PATH = click.Path(path_type=Path)
@@ -35,7 +35,7 @@ _SKEW_WORTH_SAYING = 5
     "--sample-rate", type=int, metavar="HZ", help="[default: 20000 for benchmarks, else the sources' usual rate]"
 )
 @click.option("--folds", type=int, metavar="K", help="[default: the given folds, else 5]")
-@click.option("--seed", type=int, help="For dealing out folds.  [default: 0]")
+@click.option("--seed", type=int, help="For assigning folds.  [default: 0]")
 @click.option("--out", type=_PATH, help="[default: data/NAME]")
 @click.option("--recipe", metavar="FILE", help="The recipe.yaml of an earlier prepare, to repeat it.")
 def prepare(recipe: str | None, out: Path | None, **options: Any) -> None:

@@ -8,12 +8,12 @@ from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path, PureWindowsPath
 
-from esc_cli.audio.find import visible_files
-from esc_cli.data.clips import ByRecording, by_recording, make_clips
-from esc_cli.data.listing import Clip, FileIndex, Findings
+from esc_cli.audio.find import is_sound, visible_files
+from esc_cli.data.clips import ByRecording, FileIndex, Findings, Listing, by_recording, make_clips, settle_classes
 from esc_cli.errors import UsageError
+from esc_cli.labels.folders import read_folders
 from esc_cli.labels.read import LabelFile, NoLabelsError, read_label_file
-from esc_cli.labels.record import Annotation
+from esc_cli.labels.record import TRAINING_FOLD, Annotation
 from esc_cli.recipe.schema import PrepareRecipe
 
 UNNAMED_CLASS = "event"
@@ -26,17 +26,14 @@ _FAR_PAST_THE_END = 10  # times a recording's length
 _ROUNDING_SECONDS = 0.01
 
 
-def read_labelled(index: FileIndex, recipe: PrepareRecipe, findings: Findings) -> tuple[list[Clip], bool] | None:
-    """The clips that `--labels` gives, or else the annotation files among the recordings, if there are any.
-
-    Also whether their folds are a training and a test set.
-    """
+def read_own_labels(index: FileIndex, recipe: PrepareRecipe, findings: Findings) -> Listing:
+    """From `--labels`, or else the annotation files among the recordings, or else the folders' names."""
     if recipe.labels and not recipe.labels.is_dir():
         files = [read_label_file(recipe.labels, recipe.label_column, recipe.label_separator)]
     elif not (files := _label_files(index, recipe, findings)):
         if recipe.labels:
             raise UsageError(f"{recipe.labels} holds no label table, Raven table or Audacity label file.")
-        return None
+        return _class_folders(index, findings)
     if all(file.exhaustive and not any(found.label for found in file.annotations) for file in files):
         findings.remark(f"No annotation has a label, so all are of one class, '{UNNAMED_CLASS}'")
         for file in files:
@@ -58,7 +55,29 @@ def read_labelled(index: FileIndex, recipe: PrepareRecipe, findings: Findings) -
     if unused := [index.name(path) for path in index.files if path not in used]:
         cause = "they have no annotation file" if exhaustive else "the table gives them no label"
         findings.remark(f"Left out, as {cause}", *unused)
-    return clips, all(file.is_split for file in files)
+    training_fold = TRAINING_FOLD if all(file.is_split for file in files) else None
+    return Listing(settle_classes(clips, findings), training_fold=training_fold)
+
+
+def _class_folders(index: FileIndex, findings: Findings) -> Listing:
+    paths = {index.name(path): path for path in index.files}
+    annotations, is_split = read_folders(list(paths))
+    recordings: ByRecording = defaultdict(list)
+    for annotation in annotations:
+        if annotation.label or not annotation.present:
+            recordings[paths[annotation.file]].append(annotation)
+        else:
+            findings.remark("Left out, as they are in no class folder", annotation.file)
+    clips = make_clips(recordings, index, findings)
+    if not clips:
+        raise UsageError(
+            f"The sounds in {index.root} have no labels. Sort them into a folder per class, give a table "
+            "with --labels, or put a Raven table or Audacity labels beside each recording."
+        )
+    names = (index.name(path) for path in visible_files(index.root) if not is_sound(path))
+    if others := [name for name in names if "/" in name]:
+        findings.remark("Left out, as their names are not those of sound files", *others)
+    return Listing(settle_classes(clips, findings), training_fold=TRAINING_FOLD if is_split else None)
 
 
 def _label_files(index: FileIndex, recipe: PrepareRecipe, findings: Findings) -> list[LabelFile]:
@@ -109,7 +128,7 @@ def _owners(files: list[LabelFile], index: FileIndex, findings: Findings, is_giv
     strays = [path for path in nameless if path not in owners]
     taken, in_folder = set(owners.values()), Counter(path.parent for path in strays)
     for path in strays:
-        near = index.files if is_given else index.beside(path)
+        near = index.files if is_given else index.by_folder[path.parent]
         if len(near) == 1 and near[0] not in taken and in_folder[path.parent] == 1:
             owners[path] = near[0]
             findings.remark("Taken as the labels of the only recording there", f"{path}: {index.name(near[0])}")
@@ -165,8 +184,8 @@ def _from_each_start(file: LabelFile, located: ByRecording, index: FileIndex, co
     if not located or (len(located) == 1 and apart and complete):
         return located
     named = sorted(located, key=lambda path: min(found.start for found in located[path]))
-    folders = {path.parent: path for path in named}
-    whole_folders = sorted({*named, *(other for path in folders.values() for other in index.beside(path))})
+    folders = {path.parent for path in named}
+    whole_folders = sorted({*named, *(other for folder in folders for other in index.by_folder[folder])})
     layouts = []
     for order in (named, whole_folders):
         starts = dict(zip(order, _starts(order, index), strict=False))

@@ -1,23 +1,140 @@
-"""From annotations to clips. The rules on overlap, background and grouping are here, whatever the labels' format."""
+"""Clips, and how annotations become them: the rules on overlap, background and grouping, whatever the format."""
 
 import math
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from itertools import pairwise
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from unicodedata import normalize
 
-from esc_cli.data.listing import Clip, FileIndex, Findings, piece_edges
-from esc_cli.errors import UsageError
+from esc_cli.audio.decode import Recording
+from esc_cli.audio.find import PROPRIETARY, SOUND_SUFFIXES, sound_files
+from esc_cli.audio.windows import CLIP_SECONDS
+from esc_cli.errors import AudioError, UsageError
 from esc_cli.files import safe_name
 from esc_cli.labels.folders import cut_from, recording_tag
-from esc_cli.labels.record import Annotation
+from esc_cli.labels.record import Annotation, plain_name
+from esc_cli.labels.table import tidy
 
+_PIECE_SECONDS = 10
+
+_Parts = tuple[str, ...]
 ByRecording = dict[Path, list[Annotation]]
 
 _SHORTEST_BACKGROUND_SECONDS = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Clip:
+    """A file, or a stretch of one. With no `labels` and nothing `absent`, it is background."""
+
+    path: Path
+    name: str  # as reports show it
+    labels: tuple[str, ...]
+    start: float = 0.0
+    end: float | None = None
+    group: str = ""  # clips of one group share a fold
+    fold: int | None = None
+    absent: tuple[str, ...] = ()  # classes that it is said not to hold
+
+
+@dataclass
+class Findings:
+    """What the user should know, by kind. Failures are inputs that could not be used in full."""
+
+    failures: list[str] = field(default_factory=list)
+    remarks: dict[str, list[str]] = field(default_factory=dict)
+
+    def remark(self, kind: str, *details: str) -> None:
+        self.remarks.setdefault(kind, []).extend(details)
+
+
+@dataclass
+class Listing:
+    clips: list[Clip]
+    benchmark: str | None = None
+    sample_rate: int | None = None  # the user's, or that of the benchmark's paper
+    task: str | None = None
+    training_fold: int | None = None
+
+
+def piece_edges(start: float, end: float) -> list[float]:
+    """A long stretch becomes equal pieces, so that every segment can be scored as one clip."""
+    count = math.ceil((end - start) / _PIECE_SECONDS) if end - start > CLIP_SECONDS else 1
+    return [*(start + (end - start) * index / count for index in range(count)), end]
+
+
+def recording_seconds(path: Path) -> float:
+    """From its header, where that says."""
+    with Recording(path) as recording:
+        return recording.declared_seconds or sum(map(len, recording.blocks())) / recording.rate
+
+
+def _readable_seconds(path: Path) -> float | None:
+    with suppress(AudioError):  # reported when it is decoded
+        return recording_seconds(path)
+    return None
+
+
+class FileIndex:
+    """Finds the sound file that a table means, whatever the slashes, letter case or extension."""
+
+    def __init__(self, root: Path) -> None:
+        self.root, self.files = root, sound_files(root)
+        self._by_name = {self.name(path): path for path in self.files}
+        self.seconds = cache(_readable_seconds)
+
+    def name(self, path: Path) -> str:
+        return "/".join(path.parts[len(self.root.parts) :]) if path.is_relative_to(self.root) else str(path)
+
+    def find(self, written: str, where: str) -> Path | None:
+        if found := self._by_name.get(written) or self._by_name.get(written.replace("\\", "/")):
+            return found
+        if Path(written).is_absolute() and Path(written).is_file():
+            return Path(written)
+        # Either path may hold more leading folders than the other, but those that both hold must agree.
+        parts, (whole, endings) = _parts(written), self._by_parts
+        fits = endings.get(parts) or next((whole[end] for end in _endings(parts) if end in whole), [])
+        suffix = PureWindowsPath(written).suffix.lower()
+        readable = [path for path in fits if path.suffix.lower() not in PROPRIETARY]
+        best = [path for path in fits if path.suffix.lower() == suffix] or readable or fits
+        if len(best) > 1:
+            choices = " or ".join(self.name(path) for path in best[:3])
+            raise UsageError(f"{where}: '{written}' could be {choices}. Write its full name, with its folder.")
+        return best[0] if best else None
+
+    @cached_property
+    def _by_parts(self) -> tuple[dict[_Parts, list[Path]], dict[_Parts, list[Path]]]:
+        """Files by their whole path, and by each of its endings."""
+        whole: dict[_Parts, list[Path]] = defaultdict(list)
+        endings: dict[_Parts, list[Path]] = defaultdict(list)
+        for name, path in self._by_name.items():
+            whole[parts := _parts(name)].append(path)
+            for ending in _endings(parts):
+                endings[ending].append(path)
+        return whole, endings
+
+    @cached_property
+    def by_folder(self) -> dict[Path, list[Path]]:
+        folders = defaultdict(list)
+        for path in self.files:
+            folders[path.parent].append(path)
+        return folders
+
+
+def _parts(written: str) -> _Parts:
+    path = PureWindowsPath(unicodedata.normalize("NFC", tidy(written)).casefold())
+    return (path.with_suffix("") if path.suffix in SOUND_SUFFIXES else path).parts
+
+
+def _endings(parts: _Parts) -> list[_Parts]:
+    """Longest first."""
+    return [parts[first:] for first in range(len(parts))]
 
 
 def by_recording(annotations: Iterable[Annotation], index: FileIndex, findings: Findings) -> ByRecording:
@@ -123,16 +240,15 @@ def _gaps(annotations: list[Annotation]) -> Iterator[tuple[float, float | None]]
     yield covered_until, None
 
 
-def with_one_spelling(clips: list[Clip], findings: Findings) -> list[Clip]:
+def settle_classes(clips: list[Clip], findings: Findings) -> list[Clip]:
     """`Dog` and `dog` are one class, under its usual spelling. Single letters are codes, and stay apart."""
     spellings: dict[str, list[str]] = defaultdict(list)
     present = [label for label, _ in Counter(label for clip in clips for label in clip.labels).most_common()]
     for label in dict.fromkeys([*present, *(label for clip in clips for label in clip.absent)]):
-        spellings[" ".join(normalize("NFC", label).casefold().split()) if len(label) > 1 else label].append(label)
+        spellings[plain_name(label) if len(label) > 1 else label].append(label)
     usual = {other: labels[0] for labels in spellings.values() for other in labels[1:]}
-    if not usual:
-        return clips
-    findings.remark("Spellings taken as one class", *(f"'{other}' as '{label}'" for other, label in usual.items()))
+    if usual:
+        findings.remark("Spellings taken as one class", *(f"'{other}' as '{label}'" for other, label in usual.items()))
 
     def respelled(labels: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(sorted({usual.get(label, label) for label in labels}))
@@ -141,11 +257,7 @@ def with_one_spelling(clips: list[Clip], findings: Findings) -> list[Clip]:
     for clip in clips:
         if both := set(clip.labels) & set(clip.absent):
             raise UsageError(f"{clip.name}, from {clip.start:g} s: '{min(both)}' is both present and absent.")
-    return clips
-
-
-def without_unknown_absences(clips: list[Clip], findings: Findings) -> list[Clip]:
-    """A clip that only lacks a class of which there is no example teaches nothing."""
+    # A clip that only lacks a class of which there is no example teaches nothing.
     classes = {label for clip in clips for label in clip.labels}
     if unknown := sorted({label for clip in clips for label in clip.absent} - classes):
         findings.remark("Left out, as these classes are only ever absent", *unknown)

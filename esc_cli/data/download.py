@@ -5,6 +5,7 @@ import shutil
 import tarfile
 import zipfile
 import zlib
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -12,6 +13,7 @@ import pooch
 
 from esc_cli.data.benchmarks import Benchmark
 from esc_cli.errors import EscError, UsageError
+from esc_cli.files import cache_folder
 from esc_cli.progress import Meter
 
 MAX_MEMBERS = 5_000_000
@@ -25,20 +27,10 @@ class _DownloadBar:
     """A Meter in the shape that pooch expects of a progress bar."""
 
     def __init__(self, meter: Meter, title: str) -> None:
-        self.meter, self.title = meter, title
-        self.total, self.started = 0, False
+        self.start, self.update = partial(meter.start, title), meter.advance
+        self.reset = self.close = lambda: None
 
-    def update(self, count: int) -> None:
-        if not self.started:
-            self.meter.start(self.title, self.total or None)
-            self.started = True
-        self.meter.advance(count)
-
-    def reset(self) -> None:
-        """pooch resets and then refills the bar when a download ends."""
-
-    def close(self) -> None:
-        self.started = False
+    total = property(fset=lambda self, size: self.start(size or None))  # which pooch sets as each try begins
 
 
 def download(benchmark: Benchmark, meter: Meter) -> Path:
@@ -46,7 +38,7 @@ def download(benchmark: Benchmark, meter: Meter) -> Path:
     address = urlsplit(benchmark.url)
     name = Path(address.path).name
     cache = pooch.create(
-        os.environ.get("ESC_CACHE_DIR") or pooch.os_cache("esc"),
+        cache_folder(),
         base_url="",
         registry={name: benchmark.archive_md5 and f"md5:{benchmark.archive_md5}"},
         urls={name: benchmark.url},

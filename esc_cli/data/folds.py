@@ -1,4 +1,4 @@
-"""Folds that do not flatter: whatever belongs together stays together."""
+"""Stratified group k-fold: segments of one recording, one group or the same audio share a fold."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable
@@ -7,8 +7,8 @@ from itertools import cycle
 import numpy as np
 
 from esc_cli.audio.signature import matches
+from esc_cli.data.clips import Findings
 from esc_cli.data.ingest import NO_FOLD
-from esc_cli.data.listing import Findings
 from esc_cli.data.store import Segment
 
 DEFAULT_FOLDS = 5
@@ -16,26 +16,26 @@ DEFAULT_FOLDS = 5
 
 def assign_folds(segments: list[Segment], count: int | None, seed: int, findings: Findings) -> None:
     """Keep given folds and report their leaks, unless another number of folds is asked for."""
-    families = _families(segments, findings)
+    groups = _linked_groups(segments, findings)
     given = sorted({segment.fold for segment in segments} - {NO_FOLD})
     if given and count in (None, len(given)):
         spare = cycle(given)
-        for family in families:
-            folds = sorted({segment.fold for segment in family} - {NO_FOLD})
+        for group in groups:
+            folds = sorted({segment.fold for segment in group} - {NO_FOLD})
             if len(folds) > 1:
-                examples = [next(f"{s.file} (fold {fold})" for s in family if s.fold == fold) for fold in folds]
+                examples = [next(f"{s.file} (fold {fold})" for s in group if s.fold == fold) for fold in folds]
                 findings.remark("The same source in several given folds, which flatters results", ", ".join(examples))
             home = folds[0] if folds else next(spare)
-            for segment in family:
+            for segment in group:
                 segment.fold = home if segment.fold == NO_FOLD else segment.fold
     else:
         if given:
             findings.remark(f"The {len(given)} given folds were replaced by {count} new ones, as --folds asks")
-        _stratify(families, count or DEFAULT_FOLDS, seed, findings)
+        _stratified_group_k_fold(groups, count or DEFAULT_FOLDS, seed, findings)
     _report_thin_classes(segments, findings)
 
 
-def _families(segments: list[Segment], findings: Findings) -> list[list[Segment]]:
+def _linked_groups(segments: list[Segment], findings: Findings) -> list[list[Segment]]:
     """Sets of segments that are linked by a recording, a group or the same audio."""
     parents = list(range(len(segments)))
 
@@ -51,22 +51,22 @@ def _families(segments: list[Segment], findings: Findings) -> list[list[Segment]
     for index, segment in enumerate(segments):
         original = min(first.setdefault(("audio", segment.digest), index), copy_of.get(index, index))
         recording = first.setdefault(("file", segment.recording), index)
-        group = first.setdefault(("group", segment.group), index) if segment.group else index
+        named = first.setdefault(("group", segment.group), index) if segment.group else index
         if original != index and segments[original].recording != segment.recording:
             differ = " (labelled differently)" if segments[original].labels != segment.labels else ""
             findings.remark("The same audio twice", f"{segments[original].file} and {segment.file}{differ}")
-        for other in (original, recording, group):
+        for other in (original, recording, named):
             parents[root(other)] = root(index)
-    families = defaultdict(list)
+    groups = defaultdict(list)
     for index, segment in enumerate(segments):
-        families[root(index)].append(segment)
-    return list(families.values())
+        groups[root(index)].append(segment)
+    return list(groups.values())
 
 
-def _stratify(families: list[list[Segment]], wanted: int, seed: int, findings: Findings) -> None:
-    """Deal families out, largest first, each to the fold that has least of its classes."""
-    labelled_families = sum(any(segment.labels for segment in family) for family in families)
-    count = min(wanted, labelled_families)
+def _stratified_group_k_fold(groups: list[list[Segment]], wanted: int, seed: int, findings: Findings) -> None:
+    """Largest group first, each to the fold with least of its classes. scikit-learn's would change stored folds."""
+    labelled_groups = sum(any(segment.labels for segment in group) for group in groups)
+    count = min(wanted, labelled_groups)
     if count < wanted:
         findings.remark(
             f"Only {count} fold(s), not {wanted}: there are no more independent recordings or groups"
@@ -74,18 +74,18 @@ def _stratify(families: list[list[Segment]], wanted: int, seed: int, findings: F
         )
     held: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(count))
     sizes = np.zeros(count)
-    totals = Counter(label for family in families for segment in family for label in segment.labels or [""])
-    shuffled = [families[index] for index in np.random.default_rng(seed).permutation(len(families))]
-    for family in sorted(shuffled, key=lambda family: -sum(bool(segment.labels) for segment in family)):
-        brings = Counter(label for segment in family for label in segment.labels or [""])
+    totals = Counter(label for group in groups for segment in group for label in segment.labels or [""])
+    shuffled = [groups[index] for index in np.random.default_rng(seed).permutation(len(groups))]
+    for group in sorted(shuffled, key=lambda group: -sum(bool(segment.labels) for segment in group)):
+        brings = Counter(label for segment in group for label in segment.labels or [""])
         crowding = np.sum([held[label] * (number / totals[label] ** 2) for label, number in brings.items()], 0)
-        labelled = len(family) - brings[""]
+        labelled = len(group) - brings[""]
         # An empty fold fills first; ties go to the smallest fold.
         fold = int(np.lexsort((sizes, crowding, (sizes > 0) & bool(labelled)))[0])
         sizes[fold] += labelled
         for label, number in brings.items():
             held[label][fold] += number
-        for segment in family:
+        for segment in group:
             segment.fold = fold + 1
 
 
@@ -97,7 +97,7 @@ def _report_thin_classes(segments: list[Segment], findings: Findings) -> None:
     count = len(set().union(*folds.values()))
     if count > 1 and len({s.fold for s in segments if not s.labels and not s.absent}) == 1:
         findings.remark(
-            "All background is in one fold, so it is learned but cannot be tested. Add an independent recording"
+            "All background is in one fold, so only a model that was taught none is tested on it. Add a recording"
         )
     for label, present in sorted(folds.items()):
         if len(present) < count:

@@ -58,7 +58,8 @@ class Calibrator:
         peaks = (self._pooled(np.maximum, inverse_temperature) * scored.is_audible[:, None])[used]
         labelled = np.asarray(truth.any(1))
         if isinstance(scored.task, MultiLabel) or (not labelled.all() and self._labelled_share == LABELLED_SHARE):
-            thresholds = [_least_error_threshold(*column, ~labelled) for column in zip(peaks.T, truth.T, strict=True)]
+            columns = zip(peaks.T, truth.T, scored.is_judged[used].T & ~labelled, strict=True)
+            thresholds = [_least_error_threshold(*column) for column in columns]
         else:
             thresholds = _quantile_thresholds(peaks[labelled], self._labelled_share)
         return Calibration(inverse_temperature, thresholds)
@@ -77,7 +78,8 @@ class Calibrator:
 
     def _pooled(self, pool: np.ufunc, inverse_temperature: float) -> Scores:
         """Each clip's windows as one row."""
-        return pool.reduceat(self._scored.task.scale_logits(self._windows, inverse_temperature), self._starts)
+        scaled = self._scored.task.scale_logits(self._windows, inverse_temperature)
+        return np.asarray(pool.reduceat(scaled, self._starts) * self._scored.is_judged)
 
 
 def count_reaching(peaks: Scores, thresholds: NDArray[np.float64]) -> NDArray[np.intp]:

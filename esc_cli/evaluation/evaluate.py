@@ -105,6 +105,8 @@ def evaluate(recipe: EvaluateRecipe, meter: Meter | None = None) -> Evaluation:
     if recipe.data is None and not run.exists() and (path.is_file() or str(run) == BUNDLED_NAME):
         raise UsageError(f"{run} is a single model, so say with --data what to score it on.")
     store = training_data(run) if recipe.data is None else find_store(recipe.data)
+    if run.exists():
+        store = store.as_of(run.recipe().provenance.get("data_fingerprint"))
     if is_own := run.was_trained_on(store.fingerprint):
         scored, folder = score_folds(run, store, meter), path
     else:

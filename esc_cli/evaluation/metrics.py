@@ -209,7 +209,8 @@ def _ranking_scores(scored: Scored) -> tuple[float, float | None]:
     """Mean average precision and mean ROC area, over the classes that have them."""
     from sklearn.metrics import average_precision_score, roc_auc_score
 
-    columns = [column for column in zip(scored.truth.T, scored.votes.T, strict=True) if column[0].any()]
+    classes = zip(scored.truth.T, scored.votes.T, scored.is_judged.T, strict=True)
+    columns = [(truth[judged], votes[judged]) for truth, votes, judged in classes if truth.any()]
     areas = [roc_auc_score(truth, votes) for truth, votes in columns if not truth.all()]
     precision = float(np.mean([average_precision_score(truth, votes) for truth, votes in columns]))
     return precision, float(np.mean(areas)) if areas else None

@@ -12,8 +12,9 @@ from esc_cli.audio.signature import matches
 from esc_cli.data.benchmarks import FREESOUND
 from esc_cli.data.store import DATA_FOLDER, Segment, Store, find_store
 from esc_cli.errors import UsageError
-from esc_cli.inference.model_file import ModelInfo, TrainingClips, plain_name
+from esc_cli.inference.model_file import ModelInfo, TrainingClips
 from esc_cli.inference.scorer import Scorer
+from esc_cli.labels.record import plain_name
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
 from esc_cli.runs import Run
@@ -69,12 +70,21 @@ class Scored:
         return self.is_detection or isinstance(self.task, MultiLabel)
 
     @cached_property
+    def is_judged(self) -> Truth:
+        """Elsewhere scores count as 0, so that they are no answer, no false alarm and no reason for a threshold."""
+        judged, names = np.ones_like(self.truth), list(map(plain_name, self.info.classes))
+        for row, segment in zip(judged, self.segments, strict=True):
+            if segment.absent and not segment.labels:
+                row[:] = np.isin(names, list(map(plain_name, segment.absent)))
+        return judged
+
+    @cached_property
     def votes(self) -> Scores:
-        return np.stack([windows.mean(0) for windows in self.windows])
+        return np.asarray(np.stack([windows.mean(0) for windows in self.windows]) * self.is_judged)
 
     @cached_property
     def peaks(self) -> Scores:
-        return np.asarray(np.stack([windows.max(0) for windows in self.windows]) * self.is_audible[:, None])
+        return np.asarray(np.stack([own.max(0) for own in self.windows]) * self.is_audible[:, None] * self.is_judged)
 
     @cached_property
     def detected(self) -> Truth:
@@ -114,7 +124,7 @@ def training_data(run: Run) -> Store:
         folder = DATA_FOLDER / folder.name  # the project may have moved
         if not folder.exists():
             raise UsageError(f"{run} was trained on {recipe.data}, which is gone. Say where it is with --data.")
-    store = find_store(folder)
+    store = find_store(folder).as_of(recipe.provenance.get("data_fingerprint"))
     if not run.was_trained_on(store.fingerprint):
         raise UsageError(
             f"{store.folder} has changed since {run} was trained on it, so its folds no longer hold. "
@@ -163,7 +173,8 @@ def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
     if unknown := [name for name in store.classes if name not in columns]:
         meter.say(f"Left out, as the model has no such class: {', '.join(unknown)}.")
     # A clip can be judged if each head knows one of its labels.
-    segments = [s for s in store.segments if not s.labels or len(columns.keys() & s.labels) >= len(task.heads)]
+    said = ((s, s.labels or s.absent) for s in store.segments)
+    segments = [s for s, names in said if not names or len(columns.keys() & names) >= len(task.heads)]
     meter.start("Scoring", len(segments))
     overlap = len(overlapping(segments, TrainingClips.from_metadata(scorer.metadata).fingerprints))
     truth, windows = _truth(segments, columns, scorer.info), _score(scorer, store, segments, meter)

@@ -133,9 +133,8 @@ def _batch(recipe: MixRecipe, training: TrainRecipe, folder: Path, meter: Meter)
     features, soft_targets = batches.draw(training.train.batch_size)
     panels = []
     for number, index in enumerate(torch.randperm(len(features))[:_BATCH_SHOWN].tolist(), 1):
-        label = [
-            (name, share) for name, share in zip(plan.store.classes, soft_targets[index].tolist(), strict=True) if share
-        ]
+        shares = zip(plan.store.classes, soft_targets[index].tolist(), strict=True)
+        label = [(name, share) for name, share in shares if share > 0]
         title = " + ".join(f"{share:.2f} {name}" for name, share in label) or "background"
         power = features[index].numpy()
         if not batches.is_mel:

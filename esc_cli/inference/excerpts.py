@@ -14,6 +14,7 @@ from esc_cli.errors import UsageError
 from esc_cli.files import safe_name
 from esc_cli.inference.classifier import Classifier, Prediction
 from esc_cli.inference.scorer import Window
+from esc_cli.labels.folders import recording_tag
 
 _MARGIN_SECONDS = 0.5
 _LONGEST_CLIP_SECONDS = 60  # of a longer event, its beginning
@@ -36,9 +37,7 @@ class BestWindows:
 
 
 def output_stem(file: str) -> str:
-    """Recorders on one schedule give the same names, so a tag of the whole path keeps their clips apart."""
-    tag = hashlib.sha256(bytes(Path(file).resolve())).hexdigest()[:6]
-    return f"{safe_name(Path(file).stem)}-{tag}"
+    return f"{safe_name(Path(file).stem)}-{recording_tag(Path(file))}"
 
 
 def plot_path(file: str, target: Path) -> Path:
@@ -120,7 +119,7 @@ def save_clips(file: str, found: Prediction, folder: Path, classifier: Classifie
 
 def save_plot(file: str, found: Prediction, target: Path, classifier: Classifier, mark: str) -> None:
     from esc_cli.audio.spectrum import overview
-    from esc_cli.plots.timeline import draw_timeline
+    from esc_cli.plots.sounds import draw_timeline
 
     info = classifier.info
     with Recording(Path(file), classifier.options.channel) as recording:

@@ -14,8 +14,8 @@ from esc_cli.audio.find import SOUND_SUFFIXES
 from esc_cli.errors import UsageError
 from esc_cli.inference.classifier import Prediction, Ranked
 from esc_cli.inference.events import Event
-from esc_cli.labels.formats import RAVEN_HEADINGS, audacity_line, raven_line
-from esc_cli.spreadsheet import as_text, csv_line
+from esc_cli.labels.record import RAVEN_HEADER, Annotation, audacity_line, raven_line
+from esc_cli.spreadsheet import csv_line
 
 # The formats that a file's name allows, with the one that it implies first.
 _FORMATS_OF_SUFFIX = {
@@ -87,6 +87,10 @@ class Writer:
     def event(self, file: str, event: Event, start: datetime | None = None) -> str:
         raise NotImplementedError
 
+    def started(self, event: Event) -> str:
+        """For live sound. A table of events has no row for it."""
+        return ""
+
     def end(self, outcome: Outcome) -> str:
         self.offset += outcome.prediction.duration if outcome.prediction else 0
         return ""
@@ -100,7 +104,11 @@ class Writer:
 
 
 class JsonLines(Writer):
-    """A line for each file. Live sound also gets a line for each event as it happens."""
+    """A line for each file. Live sound also gets a line as each event begins, and one once it is over."""
+
+    def started(self, event: Event) -> str:
+        begun = {"start": event.start, "label": event.label, "probability": event.probability}
+        return json.dumps({"file": "-", "started": begun}) + "\n"
 
     def event(self, file: str, event: Event, start: datetime | None = None) -> str:
         return json.dumps({"file": file, "event": event_record(event, start)}) + "\n"
@@ -162,19 +170,17 @@ class Raven(Writer):
     selections = 0
 
     def header(self) -> str:
-        return raven_line(*RAVEN_HEADINGS)
+        return RAVEN_HEADER
 
     def event(self, file: str, event: Event, start: datetime | None = None) -> str:
         self.selections += 1
-        times = (self.offset + event.start, self.offset + event.end)
-        where = (file if file == "-" else Path(file).absolute(), event.start)
-        what = (as_text(event.label), event.probability)
-        return raven_line(self.selections, "Spectrogram 1", self.channel, *times, 0, self.bandwidth_hz, *where, *what)
+        found = Annotation(file, event.label, event.start, event.end)
+        return raven_line(found, self.offset, self.selections, self.channel, self.bandwidth_hz, event.probability)
 
 
 class Audacity(Writer):
     def event(self, file: str, event: Event, start: datetime | None = None) -> str:
-        return audacity_line(self.offset + event.start, self.offset + event.end, as_text(event.label))
+        return audacity_line(Annotation(file, event.label, event.start, event.end), self.offset)
 
 
 WRITERS = {"jsonl": JsonLines, "json": Json, "csv": Csv, "tsv": Tsv, "raven": Raven, "audacity": Audacity}

@@ -123,8 +123,7 @@ def read_label_file(path: Path, label_column: str | None = None, separator: str 
             raise row.error("it needs both a start and an end time.")
     if not any(row["fold"] for row in rows) and (folds := split_folds({row["split"] for row in rows if row["label"]})):
         rows, found.is_split = [row.changed(fold=folds.get(row["split"], "")) for row in rows], True
-    annotations = annotate(rows, _splitter(rows, separator, marks))
-    found.annotations = [_around_point(annotation) for annotation in annotations]
+    found.annotations = list(map(_around_point, annotate(rows, _splitter(rows, separator, marks))))
     return found
 
 
@@ -276,12 +275,10 @@ def _json_rows(table: Table) -> Iterator[Row]:
         raise NoLabelsError(f"{where} is not JSON as esc predict writes it: {cause}.") from None
 
 
-def _around_point(annotation: Annotation) -> Annotation:
-    if annotation.start != annotation.end:
-        return annotation
-    return replace(
-        annotation, start=max(0, annotation.start - _POINT_SECONDS / 2), end=annotation.start + _POINT_SECONDS / 2
-    )
+def _around_point(found: Annotation) -> Annotation:
+    if found.start != found.end:
+        return found
+    return replace(found, start=max(0, found.start - _POINT_SECONDS / 2), end=found.start + _POINT_SECONDS / 2)
 
 
 def _fold(row: Row) -> int | None:

@@ -10,6 +10,7 @@ from esc_cli.audio.windows import Fill
 from esc_cli.data.steady import STEADY_CLIPS
 from esc_cli.errors import UsageError
 from esc_cli.models.frontends import frame_count
+from esc_cli.tasks import UNJUDGED
 from esc_cli.training import augment
 from esc_cli.training.features import Features
 from esc_cli.training.plan import Plan
@@ -34,8 +35,9 @@ class Batches:
         # Random rounding, so that a small share still appears in small batches.
         background = min(int(size * sampler.background_share + torch.rand(())), size - 1)
         ranks = sampler.labelled(size - background)
-        features = self._crops(torch.cat([sampler.segments(ranks), sampler.background(background)]))
-        soft_targets = torch.nn.functional.pad(sampler.targets(ranks), (0, 0, 0, background))
+        negatives, negative_targets = sampler.negatives(background)
+        features = self._crops(torch.cat([sampler.segments(ranks), negatives]))
+        soft_targets = torch.cat([sampler.targets(ranks), negative_targets])
         if mixed := round(len(ranks) * self.config.mix) * sampler.can_mix:
             others = sampler.of_another_class(ranks[:mixed])
             ratio = torch.rand(mixed, device=ranks.device)
@@ -104,8 +106,14 @@ class Sampler:
         steady = list(range(len(segments), len(segments) + STEADY_CLIPS))
         steady_share = _STEADY_SHARE * plan.recipe.augment.steady_negatives if recorded else 1
         chances = [(1 - steady_share) / len(recorded) for _ in recorded] + [steady_share / STEADY_CLIPS] * STEADY_CLIPS
-        self._background = torch.tensor(recorded + steady, device=device)
-        self._background_chances = torch.tensor(chances, device=device)
+        self._unlabelled = torch.tensor(recorded + steady, device=device)
+        self._negative_chances = torch.tensor(chances, device=device)
+        judged = [segments[index].judged_for(plan.store.classes) for index in recorded] + [list(number)] * STEADY_CLIPS
+        is_judged = torch.tensor([[name in own for name in number] for own in map(set, judged)])
+        # Added noise is taught as no class, so it must be known to hold none. The steady sounds always are.
+        known = torch.tensor(chances) * is_judged.all(1)
+        self._background_chances = (known if known.any() else is_judged.all(1).float()).to(device)
+        self._negative_targets = torch.where(is_judged, 0.0, UNJUDGED).to(device)
         share = plan.recipe.train.background_share
         self.background_share = share if recorded else share * _STEADY_SHARE * plan.recipe.augment.steady_negatives
 
@@ -126,10 +134,13 @@ class Sampler:
         zeros = torch.zeros(len(ranks), self._classes + 1, device=ranks.device)
         return zeros.scatter_(1, self._labels[ranks], 1)[:, :-1]
 
+    def negatives(self, count: int) -> tuple[Tensor, Tensor]:
+        """Segments with no label, and their targets."""
+        drawn = torch.multinomial(self._negative_chances, count, replacement=True) if count else self._labelled[:0]
+        return self._unlabelled[drawn], self._negative_targets[drawn]
+
     def background(self, count: int) -> Tensor:
-        if not count:
-            return self._background[:0]
-        return self._background[torch.multinomial(self._background_chances, count, replacement=True)]
+        return self._unlabelled[torch.multinomial(self._background_chances, count, replacement=True)]
 
 
 class Cropper:

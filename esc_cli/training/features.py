@@ -5,7 +5,7 @@ import hashlib
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from esc_cli.audio.samples import Samples, join, resample
 from esc_cli.data.steady import STEADY_CLIPS, steady_sounds
+from esc_cli.data.store import Segment
 from esc_cli.files import atomic, exclusive
 from esc_cli.models.body import loudest_frame
 from esc_cli.models.frontends import Frontend, Waveform
@@ -26,40 +27,42 @@ _VERSION = 1  # raise whenever the same recipe would give other features
 
 @dataclass(frozen=True)
 class Features:
-    """The store's segments in order, then the steady sounds. A frame of zeros lies before and after each."""
+    """`lengths` and `starts` are of the store's segments, then the steady sounds. A frame of zeros lies around each."""
 
     frames: Tensor  # [frames, bands]; memory-mapped, unless it fits on a GPU
     lengths: Tensor
-
-    @property
-    def starts(self) -> Tensor:
-        return (self.lengths + 1).cumsum(0) - self.lengths
+    starts: Tensor
 
 
 def features_of_waves(waves: list[Samples]) -> Features:
     """Waveforms laid out as the cache lays them."""
     joined = np.concatenate([np.zeros(1, np.float32), *(np.pad(wave, (0, 1)) for wave in waves)])
-    return Features(torch.from_numpy(joined)[:, None], torch.tensor([len(wave) for wave in waves]))
+    lengths = torch.tensor([len(wave) for wave in waves])
+    return Features(torch.from_numpy(joined)[:, None], lengths, (lengths + 1).cumsum(0) - lengths)
 
 
 def load_features(plan: Plan, fallback: Path, device: torch.device, meter: Meter) -> Features:
     """`fallback` holds the cache where the data's own folder cannot be written."""
-    frontend = plan.frontend
-    settings = (_VERSION, plan.store.fingerprint, plan.sample_rate, plan.bandwidth_hz, plan.frontend_bandwidth_hz)
+    # Keyed and ordered by content, so that a corrected label computes nothing anew.
+    frontend, by_sound = plan.frontend, dict(sorted({(s.digest, s.peak): s for s in plan.store.segments}.items()))
+    sounds, segments = (plan.store.sample_rate, plan.store.bandwidth_hz, *by_sound), list(by_sound.values())
+    settings = (_VERSION, sounds, plan.sample_rate, plan.bandwidth_hz, plan.frontend_bandwidth_hz)
     key = hashlib.sha256(repr((*settings, frontend.bands, frontend.frame, frontend.hop)).encode()).hexdigest()[:12]
     folder = plan.store.folder / "cache" / key
     try:
-        _write_once(folder, plan, meter)
+        _write_once(folder, plan, segments, meter)
     except OSError as error:
         if not isinstance(error, PermissionError) and error.errno != errno.EROFS:
             raise
-        _write_once(folder := fallback / "cache" / key, plan, meter)
+        _write_once(folder := fallback / "cache" / key, plan, segments, meter)
     # Read-only, which torch warns of: Linux refuses a writable mapping that is larger than memory.
     with warnings.catch_warnings(action="ignore"):
         frames = torch.from_numpy(np.memmap(folder / "frames.f32", "<f4", mode="r").reshape(-1, frontend.bands))
     if device.type == "cuda" and frames.nbytes < torch.cuda.mem_get_info(device)[0] // 2:
         frames = frames.to(device)
-    return Features(frames, torch.from_numpy(np.load(folder / "lengths.npy")))
+    lengths, place = torch.from_numpy(np.load(folder / "lengths.npy")), dict(zip(by_sound, count()))
+    order = torch.tensor([*(place[s.digest, s.peak] for s in plan.store.segments), *range(len(place), len(lengths))])
+    return Features(frames, lengths[order], ((lengths + 1).cumsum(0) - lengths)[order])
 
 
 def clip_features(frontend: Frontend, samples: Samples) -> Tensor:
@@ -69,19 +72,19 @@ def clip_features(frontend: Frontend, samples: Samples) -> Tensor:
     return features[0] if isinstance(frontend, Waveform) else (features / loudest_frame(features))[0]
 
 
-def _write_once(folder: Path, plan: Plan, meter: Meter) -> None:
+def _write_once(folder: Path, plan: Plan, segments: list[Segment], meter: Meter) -> None:
     if folder.exists():
         return
     with exclusive(folder, wait=True):
         if folder.exists():
             return
-        meter.start("Computing features", len(plan.store.segments) + STEADY_CLIPS)
+        meter.start("Computing features", len(segments) + STEADY_CLIPS)
         gap, lengths = bytes(4 * plan.frontend.bands), []
         with atomic(folder) as draft:
             draft.mkdir()
             with (draft / "frames.f32").open("wb") as file:
                 file.write(gap)
-                for samples in _all_samples(plan):
+                for samples in _all_samples(plan, segments):
                     frames = clip_features(plan.frontend, samples).contiguous().numpy()
                     file.writelines([frames.data, gap])
                     lengths.append(len(frames))
@@ -89,7 +92,7 @@ def _write_once(folder: Path, plan: Plan, meter: Meter) -> None:
             np.save(draft / "lengths.npy", np.array(lengths, np.int64))
 
 
-def _all_samples(plan: Plan) -> Iterator[Samples]:
+def _all_samples(plan: Plan, segments: list[Segment]) -> Iterator[Samples]:
     store, rate = plan.store, plan.sample_rate
-    recorded = ordered_map(lambda segment: store.samples(segment, rate, plan.bandwidth_hz), store.segments)
+    recorded = ordered_map(lambda segment: store.samples(segment, rate, plan.bandwidth_hz), segments)
     return chain(recorded, (join(resample([sound], rate, rate, plan.bandwidth_hz)) for sound in steady_sounds(rate)))

@@ -58,8 +58,10 @@ def train(
     hardware = choose_hardware(resources, recipe.train.precision)
     if hardware.device.type == "cuda" and ranks.size > 1 and current_rank().local_count > torch.cuda.device_count():
         raise UsageError("Ranks that train one model need a GPU each. To fill one GPU, use --jobs without torchrun.")
-    plan = make_plan(recipe, store)
     run = Run(out or RUNS_FOLDER / f"{store.folder.resolve().name}-{recipe.name}")
+    if (recorded := recipe.provenance.get("data_fingerprint")) and run.was_trained_on(str(recorded)):
+        store = store.as_of(recorded)  # a run's own recipe resumes it on the labels that it began with
+    plan = make_plan(recipe, store)
     parameters = count_parameters(plan.new_body())  # a network that cannot be built should leave no folder
     several = [f"{count} {unit}" for count, unit in ((ranks.size, "ranks"), (resources.jobs, "jobs")) if count > 1]
     machine = ", ".join([str(hardware), *several])

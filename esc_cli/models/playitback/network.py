@@ -96,8 +96,8 @@ class PlayItBack(Body):
         heard, beta = self.hear(features), self.config.beta
         logits = [self.classifier(each.embedding).float() for each in heard]
         total = task.loss(logits[0], soft_targets) + beta * sum(task.loss(later, soft_targets) for later in logits[1:])
-        confidences = [true_class_probability(task.activate(each), soft_targets) for each in logits]
-        total = total + (1 - beta) * rank_loss(confidences, self.config.margin, soft_targets.any(1))
+        confidences = [true_class_probability(task.activate(each), soft_targets.relu()) for each in logits]
+        total = total + (1 - beta) * rank_loss(confidences, self.config.margin, (soft_targets > 0).any(1))
         for each in heard:
             if each.curves is not None and each.slot_scores is not None:
                 total = total + self._slot_loss(each.curves, each.slot_scores, soft_targets) / self.config.replays
@@ -109,7 +109,7 @@ class PlayItBack(Body):
         moments = self.probe(departures.mT).float()[..., : soft_targets.shape[1]]  # [clips, positions, classes]
         # Each class is judged alone, by its best moments, so that none can be known by the others' absence.
         pooled = moments.logsumexp(1) - math.log(moments.shape[1] * moments.shape[2])
-        evidence = (moments.detach() * soft_targets[:, None]).sum(2)
+        evidence = (moments.detach() * soft_targets.relu()[:, None]).sum(2)
         # Standardised, so that how much is replayed does not depend on how sure the probe is.
         target = functional.layer_norm(evidence, evidence.shape[1:]).softmax(1)
         return MultiLabel().loss(pooled, soft_targets) + functional.kl_div(scores, target, reduction="batchmean")
