@@ -21,6 +21,7 @@ setup(
     package_dir={"esc_cli.shipped_recipes": "recipes"},
     package_data={
         "esc_cli": ["py.typed", "bundled/*"],
+        "esc_cli.clap": ["*.txt"],
         "esc_cli.evaluation": ["*.html"],
         "esc_cli.shipped_recipes": ["*.yaml", "tables/*.yaml"],
     },

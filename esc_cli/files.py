@@ -94,6 +94,17 @@ def write_bytes(target: Path, data: bytes | memoryview) -> None:
         draft.write_bytes(data)
 
 
+def refuse_to_overwrite(out: Path, draft: Path) -> None:
+    if out.exists() and (not out.is_file() or out.read_bytes() != draft.read_bytes()):
+        raise UsageError(f"{out} exists, and holds something else. Choose another --out, or delete it.")
+
+
+def cache_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("ESC_CACHE_DIR") or user_cache_path("esc")).absolute()
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

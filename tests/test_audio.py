@@ -63,13 +63,14 @@ def test_cutting_spans_from_a_stream_is_slicing(sizes, starts_and_lengths):
     assert [found.tolist() for found in cut_spans(blocks, spans)] == [ramp[start:end].tolist() for start, end in spans]
 
 
+def one_frame(start, samples, probability):
+    return Window(start, samples, samples, None, None, np.zeros((1, 1)), np.array([[probability]]))
+
+
 @given(strategies.lists(strategies.booleans(), max_size=30), strategies.sampled_from([0, 0.5, 1.5]))
 def test_events_cover_their_windows_and_lie_more_than_the_gap_apart(hits, gap):
     info = ModelInfo("test", ["a"], "single-label", 100, 50, 100, 2, "loop", 1, 0, [0.5])
-    windows = [
-        Window(75 * index, np.ones(100, np.float32), None, None, np.array([0.9 * hit]))
-        for index, hit in enumerate(hits)
-    ]
+    windows = [one_frame(75 * index, np.ones(100, np.float32), 0.9 * hit) for index, hit in enumerate(hits)]
     events = list(find_events(windows, info, np.array([0.5]), gap))
     starts = [0.75 * index for index, hit in enumerate(hits) if hit]
     assert all(sum(event.start <= start and start + 1 <= event.end for event in events) == 1 for start in starts)
@@ -258,7 +259,7 @@ def test_clicks_do_not_break_up_a_steady_sound():
     info = ModelInfo("test", ["rain"], "single-label", 16_000, 8000, 80_000, 2, "loop", 1, 0, [0.5])
     rain = sounds.hiss(5, level=0.05)
     rain[30_000:30_400] *= 6
-    windows = [Window(60_000 * index, rain, rain, None, np.array([0.9])) for index in range(4)]
+    windows = [one_frame(60_000 * index, rain, 0.9) for index in range(4)]
     assert [(e.start, e.end) for e in find_events(windows, info, np.array([0.5]), 0)] == [(0, 16.25)]
 
 

@@ -118,7 +118,7 @@ def test_only_the_windows_that_hold_nothing_but_ultrasound_go_unlabelled(gain):
     night, siren = bat(40, rate), gain * join(resample([siren], siren_rate, rate))
     night[20 * rate :][: len(siren)] += siren
     found = Classifier().classify(night, rate)
-    assert found.label == "siren" and "of 11 windows" in found.note
+    assert "siren" in {event.label for event in found.events} and "of 11 windows" in found.note
     anything = Classifier(options=Options(threshold=0.001)).events(night, rate)
     assert all(14 < event.start < event.end < 30 for event in anything)
     alone = Classifier().classify(0.01 * siren, rate)

@@ -46,10 +46,10 @@ def test_a_clip_shows_its_top_classes(source, run):
     assert "(1.0 s): knock" in table.stdout and "█" in table.stdout and "tiny, trained on sounds" in table.stderr
 
 
-def test_a_recording_shows_a_timeline_and_ranks_by_event_time(run, recording):
+def test_a_recording_shows_a_timeline_and_ranks_by_probability(run, recording):
     record = predictions("--model", run, recording)[0]
     assert spans(record) == [("beep", 15, 17), ("sweep", 30, 36)]
-    assert record["top"][0] == {"label": "sweep", "probability": pytest.approx(0.75, abs=0.05)}
+    assert {rank["label"] for rank in record["top"] if rank["probability"] > 0.9} == {"beep", "sweep"}
     assert record["events"][0]["clock_time"].startswith("2024-04-26T00:00:0")
     assert "2 events" in esc("predict", "--model", run, recording).stdout
 
@@ -288,6 +288,8 @@ def test_a_piped_48_khz_stereo_microphone_gives_events_while_it_runs(run):
         process.stdin.write(wav.getvalue()[:40] + b"\0\0\0\x80" + wav.getvalue()[44:])  # arecord's size
         process.stdin.flush()
         assert select.select([process.stdout], [], [], 60)[0], "nothing was printed before the stream ended"
+        started = json.loads(process.stdout.readline())["started"]
+        assert (started["label"], started["start"]) == ("sweep", pytest.approx(1, abs=0.1))
         assert json.loads(process.stdout.readline())["event"]["label"] == "sweep"
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 0  # although the pipe is still open

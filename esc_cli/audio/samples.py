@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Samples = NDArray[np.float32]
 
 HALF_STEP = 2.0**-16  # of 16-bit audio, as a share of the peak
+SILENCE_PEAK = 1e-4  # -80 dBFS: three steps of 16-bit audio
 
 
 def resample(blocks: Iterable[Samples], rate: int, new_rate: int, bandwidth_hz: int | None = None) -> Iterator[Samples]:
@@ -27,6 +28,10 @@ def resample(blocks: Iterable[Samples], rate: int, new_rate: int, bandwidth_hz: 
 
 def join(blocks: Iterable[Samples]) -> Samples:
     return np.concatenate([np.zeros(0, np.float32), *blocks])
+
+
+def is_silent(samples: Samples) -> bool:
+    return bool(max(samples.max(initial=0), -samples.min(initial=0)) < SILENCE_PEAK)
 
 
 def sounding_span(samples: Samples) -> slice:

@@ -2,15 +2,58 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from itertools import chain
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from esc_cli.audio.samples import Samples
+from esc_cli.audio.samples import Samples, sounding_span
 
 Fill = Literal["zeros", "loop"]
 
-CLIP_SECONDS = 15  # up to here a file is one clip with one vote; past it, a recording with a timeline
+CLIP_SECONDS = 15  # up to here a file is shown and stored as one clip; past it, as a recording with a timeline
+
+
+class Piece(NamedTuple):
+    start: int
+    samples: Samples  # the file's own
+    filled: Samples  # to a whole window
+    is_clip: bool
+
+
+def place_windows(
+    blocks: Iterable[Samples], window: int, hop: int, count: int, fill: Fill, rate: int
+) -> Iterator[Piece]:
+    """Windows lie `hop` apart. A sound too short for `count` of those is a clip: that many are spread over it.
+
+    Digital silence around a sound does not count towards its length.
+    """
+    longest_clip = (count - 1) * hop + (window if fill == "loop" else 0)
+    source, held, held_from = iter(blocks), np.zeros(0, np.float32), 0
+    for block in source:
+        held = np.concatenate([held, block])
+        span = sounding_span(held)
+        if span.stop - span.start > max(window, longest_clip):
+            for start, samples in slide(chain([held], source), window, hop):
+                yield Piece(held_from + start, samples, samples, is_clip=False)
+            return
+        if len(held) - span.stop > CLIP_SECONDS * rate:
+            if span.stop:
+                yield from _clip_pieces(held, held_from, window, count, fill)
+            else:
+                silence = np.zeros(window, np.float32)
+                yield Piece(held_from, silence[: len(held)], silence, is_clip=False)
+            held, held_from = held[:0], held_from + len(held)
+    if held.any() or not held_from:
+        yield from _clip_pieces(held, held_from, window, count, fill)
+
+
+def _clip_pieces(samples: Samples, offset: int, window: int, count: int, fill: Fill) -> Iterator[Piece]:
+    span = sounding_span(samples)
+    clip = samples[span]
+    for start in clip_starts(len(clip), window, count, fill):
+        own = clip[max(start, 0) : start + window]
+        yield Piece(offset + span.start + max(start, 0), own, window_at(clip, start, window, fill), is_clip=True)
 
 
 def clip_starts(length: int, window: int, count: int, fill: Fill) -> list[int]:
@@ -33,14 +76,18 @@ def window_at(samples: Samples, start: int, window: int, fill: Fill) -> Samples:
     return np.pad(inside, (before, window - before - len(inside)))
 
 
-def slide(blocks: Iterable[Samples], window: int, hop: int) -> Iterator[tuple[int, Samples]]:
+def slide(blocks: Iterable[Samples], window: int, hop: int, first: int | None = None) -> Iterator[tuple[int, Samples]]:
     """Yield each start and window as soon as a stream holds it. `hop` is at most `window`.
 
     The last window is moved back to end with the stream. A stream shorter than one window yields itself.
+    With `first`, what there is of the first window is also yielded as it grows, from that length on.
     """
     held, held_from, start, heard_until = np.zeros(0, np.float32), 0, 0, 0
     for block in blocks:
         held = np.concatenate([held, block])
+        while first is not None and first < window and first <= len(held):
+            yield 0, held[:first]
+            first += hop
         starts = range(start, held_from + len(held) - window + 1, hop)
         if starts:
             yield from ((at, held[at - held_from : at - held_from + window]) for at in starts)

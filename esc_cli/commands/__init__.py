@@ -62,7 +62,7 @@ def main() -> None:
     \b
     Examples:
       esc predict recording.wav
-      esc prepare my_sounds/ && esc train --recipe finetune
+      esc prepare my_sounds/ && esc train --recipe pretrained
     """
     # A name in no known encoding, or a bar on a terminal without one, should not end the run.
     # Redirected output is UTF-8, like esc's files. Windows would use a code page that lacks most letters.

@@ -10,24 +10,35 @@ from esc_cli.commands.display import TerminalMeter, say, say_next, show, show_ta
 @click.option("--out", type=click.Path(path_type=Path, dir_okay=False), required=True, metavar="FILE.onnx")
 @click.option("--int8", is_flag=True, help="Quantise, and measure accuracy and speed against the float model.")
 @click.option("--data", type=click.Path(path_type=Path), help="Prepared data to quantise with.  [default: the run's]")
-def export(run: str, out: Path, int8: bool, data: Path | None) -> None:
-    """Write RUN's model (or `bundled`) as one file: waveform in, probabilities out, labels inside.
+@click.option("--classes", metavar="A,B", multiple=True, help="For `general`: the words to listen for.")
+def export(run: str, out: Path, int8: bool, data: Path | None, classes: tuple[str, ...]) -> None:
+    """Write RUN's model (or `bundled`, or `general`) as one file: waveform in, probabilities out, labels inside.
 
     \b
-    Example:
+    Examples:
       esc export runs/owls-finetune --out owls.onnx --int8
+      esc export general --classes "a drone,a chainsaw" --out guard.onnx
     """
-    from esc_cli.inference.classifier import Classifier
+    from esc_cli.clap.checkpoint import source_of
+    from esc_cli.inference.classifier import Classifier, Options
 
-    scorer = Classifier(run).scorer
+    if classes and not source_of(run):
+        raise click.UsageError("--classes is for `general`. A trained model keeps all of its classes.")
+    scorer = Classifier(run, Options(classes=classes)).scorer
     say(f"Model: {scorer.info.name} ({scorer.path})")
+    if scorer.checkpoint:
+        from esc_cli.export.joined import export_joined
 
-    from esc_cli.export.deploy import export_float, export_int8
+        export_joined(scorer, scorer.checkpoint, out)
+        show(f"{out}: {out.stat().st_size / 1e6:.1f} MB, with the encoder inside, which is always in 8 bits")
+    elif not int8:
+        from esc_cli.export.deploy import export_float
 
-    if not int8:
         difference = export_float(run, out)
         show(f"{out}: {out.stat().st_size / 1e6:.1f} MB; its probabilities are within {difference:.0e} of torch's")
     else:
+        from esc_cli.export.deploy import export_int8
+
         with TerminalMeter() as meter:
             comparison = export_int8(run, out, data, meter)
         rows = [

@@ -1,6 +1,7 @@
 import math
 import os
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,11 @@ _FOLDER = click.Path(path_type=Path)
 
 @click.command(short_help="Name the sounds in files, folders or a live stream.")
 @click.argument("inputs", nargs=-1, metavar="INPUT...")
-@click.option("--model", metavar="RUN|FILE.onnx", help="[default: the bundled model, with ESC-50's classes]")
+@click.option(
+    "--model",
+    metavar="MODEL",
+    help="`general`, a run or a model file.  [default: the bundled model, with ESC-50's classes]",
+)
 @click.option(
     "--format",
     "form",
@@ -28,11 +33,12 @@ _FOLDER = click.Path(path_type=Path)
 @click.option(
     "--threshold", type=click.FloatRange(0, 1), metavar="P", help="[default: the model's own, for each class]"
 )
-@click.option("--classes", metavar="A,B", multiple=True, help="Report only these.")
-@click.option("--hop", type=float, metavar="SECONDS", help="Between a recording's windows.  [default: 3/4 of a window]")
+@click.option("--classes", metavar="A,B", multiple=True, help="Report only these. With `general`, any words.")
+@click.option("--hop", type=float, metavar="SECONDS", help="Between windows.  [default: 3/4 of a window; live, 1/10]")
 @click.option(
     "--merge-gap", type=click.FloatRange(0), metavar="SECONDS", help="Closer events of a class are one.  [default: 1.5]"
 )
+@click.option("--min-duration", type=click.FloatRange(0), metavar="SECONDS", help="Drop shorter events.")
 @click.option("--channel", type=click.IntRange(1), metavar="N", help="From 1.  [default: all, mixed]")
 @click.option("--top", type=click.IntRange(1), metavar="N", help="How many classes to rank.  [default: 5]")
 @click.option(
@@ -75,8 +81,10 @@ def predict(
     Examples:
       esc predict --example
       esc predict card/ --classes dog,chainsaw --out events.csv --clips review/
+      esc predict card/ --model general --classes "a drone,a chainsaw"
       arecord -f dat | esc predict -
     """
+    from esc_cli.clap.checkpoint import source_of
     from esc_cli.commands.prediction_table import Table
     from esc_cli.inference.batch import Batch, expand
     from esc_cli.inference.classifier import Classifier, Options
@@ -102,7 +110,10 @@ def predict(
     # Many files keep the cores busy by themselves.
     classifier = Classifier(model, chosen, threads=math.ceil(core_count() / math.ceil(len(files) / rank.count)))
     if not rank.index:
-        say(f"Model: {classifier.info.name}" + (f" ({classifier.scorer.path})" if model else " (ships with esc)"))
+        where = f" ({classifier.scorer.path})" if model else " (ships with esc)"
+        say(f"Model: {classifier.info.name}{'' if model and source_of(model) else where}")
+        if not model and sys.stdout.isatty():
+            say("--model general knows over 200 sounds, or any that you describe (one download).")
         if classifier.caveat:
             say(classifier.caveat)
     writer = (WRITERS | {"table": Table})[form](classifier.info.bandwidth_hz, chosen.channel)

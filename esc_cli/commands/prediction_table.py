@@ -21,6 +21,9 @@ class Table(Writer):
         when = f"{elapsed(event.start)} - {elapsed(event.end)}" + (f"  {clock.replace('T', ' ')}" if clock else "")
         return f"  {when}  {event.probability:4.0%}  {printable(event.label)}\n"
 
+    def started(self, event: Event) -> str:
+        return f"  {elapsed(event.start)}   {'started':11}  {event.probability:4.0%}  {printable(event.label)}\n"
+
     def end(self, outcome: Outcome) -> str:
         return _title(outcome) + (_summary(outcome.prediction) if outcome.prediction else "")
 

@@ -124,5 +124,6 @@ def _is_benchmark(store: "Store") -> bool:
 def _first_recipe(store: "Store") -> str:
     if store.task is not None and store.training_fold is not None:
         return store.name  # AudioSet and its kin each have their own
-    # The bundled model has heard ESC-50, and hears nothing above 8 kHz.
-    return "quick" if _is_benchmark(store) or store.lies_above(8000) else "finetune"
+    from esc_cli.clap.checkpoint import TOP_HZ
+
+    return "quick" if store.lies_above(TOP_HZ) else "pretrained"

@@ -6,6 +6,8 @@ import click
 from esc_cli.commands.display import TerminalMeter, say, say_next
 from esc_cli.commands.recipes import complete_recipe, show_recipes
 from esc_cli.commands.resources import resource_options
+from esc_cli.parallel import current_rank
+from esc_cli.progress import Meter
 
 
 @click.command(short_help="Train a classifier from a recipe, with cross-validation.")
@@ -31,6 +33,7 @@ def train(
 
     \b
     Examples:
+      esc train --recipe pretrained
       esc train --recipe quick
       esc train --recipe ptfmsan --fold 1 --set train.epochs=100
       esc train --recipe finetune --from runs/birds-best --data data/owls
@@ -50,12 +53,19 @@ def train(
         raise click.UsageError(f"--set {fixed[0]} cannot apply: the starting model decides the network.")
     store = find_store(loaded.data)  # before torch, so that mistakes show at once
 
-    from esc_cli.progress import Meter
-    from esc_cli.training.hardware import Resources, join_process_group
-    from esc_cli.training.run import train
+    if current_rank().index and loaded.model.kind == "pretrained":
+        return  # one process fits heads in seconds
+    with TerminalMeter() as meter:
+        if loaded.model.kind == "pretrained":
+            from esc_cli.training.pretrained import train_heads
 
-    with TerminalMeter() as meter, join_process_group() as ranks:
-        run = train(loaded, store, out, Resources(**resources), meter if ranks.is_main else Meter(), ranks)
-    if ranks.is_main:
+            run = train_heads(loaded, loaded.model, store, out, meter)
+        else:
+            from esc_cli.training.hardware import Resources, join_process_group
+            from esc_cli.training.run import train
+
+            with join_process_group() as ranks:
+                run = train(loaded, store, out, Resources(**resources), meter if ranks.is_main else Meter(), ranks)
+    if not current_rank().index:
         evaluate = [["evaluate", run]] if run.fold_models() else []
         say_next(*evaluate, ["predict", "--model", run, "FILE.wav"])

@@ -24,8 +24,8 @@ class Calibration:
     thresholds: list[float]
 
     def apply(self, scored: Scored) -> Scored:
-        windows = [scored.task.scale_logits(own, self.inverse_temperature) for own in scored.windows]
-        return replace(scored, windows=windows, info=replace(scored.info, thresholds=self.thresholds))
+        scaled = scored.scaled([self.inverse_temperature] * len(scored.segments))
+        return replace(scaled, info=replace(scored.info, thresholds=self.thresholds))
 
 
 def default_threshold(task: Task, classes: int) -> float:
@@ -44,9 +44,8 @@ class Calibrator:
         self._scored, self._labelled_share = scored, labelled_share
         # A model that was taught no background says nothing of how the final one will treat it.
         self._usable = np.asarray(scored.truth.any(1) | scored.was_taught_background)
-        counts, windows = np.array([len(own) for own in scored.windows]), np.concatenate(scored.windows)
-        self._starts, self._windows = counts.cumsum() - counts, windows
-        votes = (self._pooled(np.add, value) / counts[:, None] for value in _INVERSE_TEMPERATURES)
+        counts = np.array([len(own) for own in scored.windows])
+        votes = (self._pooled(np.add, scored.windows, value) / counts[:, None] for value in _INVERSE_TEMPERATURES)
         self._losses = np.stack([scored.task.log_losses(own, scored.truth) for own in votes])
 
     def fit(self, clips: Truth | bool = True) -> Calibration:
@@ -55,7 +54,7 @@ class Calibrator:
         if not truth.any():
             return Calibration(1.0, scored.info.thresholds)
         inverse_temperature = round(float(_INVERSE_TEMPERATURES[self._losses[:, used].sum(1).argmin()]), 4)
-        peaks = (self._pooled(np.maximum, inverse_temperature) * scored.is_audible[:, None])[used]
+        peaks = (self._pooled(np.maximum, scored.evidence, inverse_temperature) * scored.is_audible[:, None])[used]
         labelled = np.asarray(truth.any(1))
         if isinstance(scored.task, MultiLabel) or (not labelled.all() and self._labelled_share == LABELLED_SHARE):
             columns = zip(peaks.T, truth.T, scored.is_judged[used].T & ~labelled, strict=True)
@@ -70,16 +69,13 @@ class Calibrator:
         if len(set(parts)) == 1:
             parts = np.unique(scored.groups, return_inverse=True)[1] % _PARTS_OF_ONE_FOLD
         fits = {part: self.fit(parts != part) for part in set(parts)}
-        windows = [
-            scored.task.scale_logits(own, fits[part].inverse_temperature)
-            for own, part in zip(scored.windows, parts, strict=True)
-        ]
-        return replace(scored, windows=windows, clip_thresholds=np.array([fits[part].thresholds for part in parts]))
+        scaled = scored.scaled([fits[part].inverse_temperature for part in parts])
+        return replace(scaled, clip_thresholds=np.array([fits[part].thresholds for part in parts]))
 
-    def _pooled(self, pool: np.ufunc, inverse_temperature: float) -> Scores:
-        """Each clip's windows as one row."""
-        scaled = self._scored.task.scale_logits(self._windows, inverse_temperature)
-        return np.asarray(pool.reduceat(scaled, self._starts) * self._scored.is_judged)
+    def _pooled(self, pool: np.ufunc, clips: list[Scores], inverse_temperature: float) -> Scores:
+        """Each clip's rows as one."""
+        scaled = self._scored.task.scale_logits(np.concatenate(clips), inverse_temperature)
+        return np.asarray(pool.reduceat(scaled, np.cumsum([0, *map(len, clips[:-1])])) * self._scored.is_judged)
 
 
 def count_reaching(peaks: Scores, thresholds: NDArray[np.float64]) -> NDArray[np.intp]:

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from esc_cli.clap.checkpoint import source_of
 from esc_cli.data.store import Store, find_store
 from esc_cli.errors import UsageError
 from esc_cli.evaluation.calibration import Calibration, Calibrator
 from esc_cli.evaluation.metrics import Metrics, measure
 from esc_cli.evaluation.scoring import Scored, score_folds, score_new_data, training_data
+from esc_cli.inference.classifier import open_model
 from esc_cli.inference.model_file import BUNDLED_NAME, locate_model
 from esc_cli.inference.scorer import Scorer
 from esc_cli.progress import Meter, spoken_duration
@@ -78,6 +80,11 @@ class Evaluation:
                 f"This figure is not a fair one: the model, or one that it started from, was trained on at least "
                 f"{scored.already_heard:,} of these {len(scored.segments):,} clips, or on their recordings."
             )
+        if scored.encoder:
+            caveats.append(
+                f"The pretrained encoder ({scored.encoder}) may have heard any public recording, and so those of "
+                "ESC-50 and UrbanSound8K. On such data, do not compare this figure with one from scratch."
+            )
         if self.metrics.background_clips and not scored.was_taught_background:
             caveats.append(
                 "All background lies in one fold, so it was scored by a model trained without any. That probably "
@@ -95,6 +102,7 @@ class Evaluation:
             "thresholds": dict(zip(self.scored.info.classes, self.deployed.info.thresholds, strict=True)),
             "threshold_basis": self.threshold_basis,
             "fair": self.scored.is_fair,
+            "pretrained_encoder": self.scored.encoder,
             "already_heard": self.scored.already_heard,
             "folder": str(self.folder),
         }
@@ -102,7 +110,7 @@ class Evaluation:
 
 def evaluate(recipe: EvaluateRecipe, meter: Meter | None = None) -> Evaluation:
     meter, path, run = meter or Meter(), recipe.run, Run(recipe.run)
-    if recipe.data is None and not run.exists() and (path.is_file() or str(run) == BUNDLED_NAME):
+    if recipe.data is None and not run.exists() and (path.is_file() or str(run) == BUNDLED_NAME or source_of(str(run))):
         raise UsageError(f"{run} is a single model, so say with --data what to score it on.")
     store = training_data(run) if recipe.data is None else find_store(recipe.data)
     if run.exists():
@@ -110,7 +118,7 @@ def evaluate(recipe: EvaluateRecipe, meter: Meter | None = None) -> Evaluation:
     if is_own := run.was_trained_on(store.fingerprint):
         scored, folder = score_folds(run, store, meter), path
     else:
-        scored = score_new_data(locate_model(str(path)), store, meter)
+        scored = score_new_data(open_model(path, store.classes).path, store, meter)
         name = f"on-{store.folder.resolve().name}"
         folder = path / name if run.exists() else RUNS_FOLDER / f"{_model_name(path)}-{name}"
     if not scored.truth.any():

@@ -1,23 +1,27 @@
 """Model files run over prepared clips, through the scorer that `predict` uses; and which clips they were trained on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from esc_cli.audio.samples import SILENCE_PEAK
 from esc_cli.audio.signature import matches
+from esc_cli.clap.checkpoint import open_checkpoint
 from esc_cli.data.benchmarks import FREESOUND
 from esc_cli.data.store import DATA_FOLDER, Segment, Store, find_store
 from esc_cli.errors import UsageError
+from esc_cli.evaluation.embeddings import embed_once, segment_sounds
 from esc_cli.inference.model_file import ModelInfo, TrainingClips
-from esc_cli.inference.scorer import Scorer
+from esc_cli.inference.scorer import Scorer, Vote, Window
 from esc_cli.labels.record import plain_name
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
 from esc_cli.runs import Run
+from esc_cli.runtime import EMBEDDING, FRAME_EMBEDDINGS, FRAME_PROBABILITIES, PROBABILITIES
 from esc_cli.tasks import MultiLabel, Scores, Task, Truth
 
 _DIGEST = "sha:"
@@ -33,6 +37,21 @@ class Scored:
     sample_rate: int  # of the segments
     was_taught_background: bool = True  # false where the background was scored by a model that had heard none
     clip_thresholds: NDArray[np.float64] | None = None  # [clips, classes], in place of the model's
+    frames: list[Scores] | None = None  # for each segment, [frames, classes], where the model has them
+    encoder: str | None = None  # its name, if it is pretrained
+
+    @property
+    def evidence(self) -> list[Scores]:
+        """What is compared with the thresholds."""
+        return self.frames or self.windows
+
+    def scaled(self, inverse_temperatures: list[float]) -> Self:
+        """With one for each clip."""
+        windows, frames = (
+            [self.task.scale_logits(*pair) for pair in zip(own, inverse_temperatures, strict=True)] if own else []
+            for own in (self.windows, self.frames)
+        )
+        return replace(self, windows=windows, frames=frames or None)
 
     @cached_property
     def task(self) -> Task:
@@ -80,15 +99,16 @@ class Scored:
 
     @cached_property
     def votes(self) -> Scores:
-        return np.asarray(np.stack([windows.mean(0) for windows in self.windows]) * self.is_judged)
+        votes = [Vote(self.info.windows, len(self.info.classes), own).result for own in self.windows]
+        return np.asarray(np.stack(votes) * self.is_judged)
 
     @cached_property
     def peaks(self) -> Scores:
-        return np.asarray(np.stack([own.max(0) for own in self.windows]) * self.is_audible[:, None] * self.is_judged)
+        return np.asarray(np.stack([own.max(0) for own in self.evidence]) * self.is_audible[:, None] * self.is_judged)
 
     @cached_property
     def detected(self) -> Truth:
-        """As in `predict`, a class is present when any one window reaches its threshold."""
+        """As in `predict`, a class is present when any one frame, or window, reaches its threshold."""
         thresholds = self.info.thresholds if self.clip_thresholds is None else self.clip_thresholds
         return self.peaks >= np.array(thresholds, np.float32)
 
@@ -143,15 +163,15 @@ def score_folds(run: Run, store: Store, meter: Meter, only: list[int] | None = N
         )
     tested = [segment for segment in store.segments if segment.fold in models]
     meter.start("Scoring", len(tested))
-    segments, windows, heard = [], [], 0
+    segments, scores, heard = [], [], 0
     for fold, path in models.items():
         scorer, held_out = Scorer(path, threads=1), [s for s in tested if s.fold == fold]
         segments += held_out
-        windows += _score(scorer, store, held_out, meter)
+        scores += _score(scorer, store, held_out, meter)
         heard += len(overlapping(held_out, TrainingClips.from_metadata(scorer.metadata).fingerprints))
     truth = _truth(segments, {name: index for index, name in enumerate(store.classes)}, scorer.info)
     was_taught = len({segment.fold for segment in store.segments if not segment.labels}) > 1
-    return Scored(scorer.info, segments, truth, windows, heard, store.sample_rate, was_taught)
+    return replace(_scored(scorer, store, segments, truth, scores, heard), was_taught_background=was_taught)
 
 
 def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
@@ -177,20 +197,38 @@ def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
     segments = [s for s, names in said if not names or len(columns.keys() & names) >= len(task.heads)]
     meter.start("Scoring", len(segments))
     overlap = len(overlapping(segments, TrainingClips.from_metadata(scorer.metadata).fingerprints))
-    truth, windows = _truth(segments, columns, scorer.info), _score(scorer, store, segments, meter)
-    return Scored(scorer.info, segments, truth, windows, overlap, store.sample_rate)
+    truth, scores = _truth(segments, columns, scorer.info), _score(scorer, store, segments, meter)
+    return _scored(scorer, store, segments, truth, scores, overlap)
 
 
-def _score(scorer: Scorer, store: Store, segments: list[Segment], meter: Meter) -> list[Scores]:
-    def score(segment: Segment) -> Scores:
-        samples = store.samples(segment, scorer.info.sample_rate, scorer.info.bandwidth_hz)
-        return np.stack([window.probabilities for window in scorer.score([samples])])
+def _score(scorer: Scorer, store: Store, segments: list[Segment], meter: Meter) -> list[tuple[Scores, Scores]]:
+    """Each segment's probabilities by window, and by frame."""
+    if scorer.checkpoint and scorer.is_head_alone:
+        by_digest, checkpoint = {}, open_checkpoint(scorer.checkpoint.source, scorer.checkpoint.digest)
+        for digest, embedded in embed_once(
+            segment_sounds(store, segments, scorer.info), store, checkpoint, scorer.info, meter
+        ):
+            found = scorer.head.run({EMBEDDING: embedded[:, 0], FRAME_EMBEDDINGS: embedded[:, 1:]})
+            by_digest[digest] = found[PROBABILITIES], np.concatenate(found[FRAME_PROBABILITIES])
+        return [by_digest[segment.digest] for segment in segments]
+
+    def score(segment: Segment) -> list[Window]:
+        return list(scorer.score([store.samples(segment, scorer.info.sample_rate, scorer.info.bandwidth_hz)]))
 
     scores = []
-    for windows in ordered_map(score, segments):
-        scores.append(windows)
+    for own in ordered_map(score, segments):
+        scores.append((np.stack([w.probabilities for w in own]), np.concatenate([w.frame_probabilities for w in own])))
         meter.advance()
     return scores
+
+
+def _scored(
+    scorer: Scorer, store: Store, segments: list[Segment], truth: Truth, scores: list[tuple[Scores, Scores]], heard: int
+) -> Scored:
+    windows = [own for own, _ in scores]
+    frames = [own for _, own in scores] if FRAME_PROBABILITIES in scorer.head.outputs else None
+    encoder = scorer.checkpoint.name if scorer.checkpoint else None
+    return Scored(scorer.info, segments, truth, windows, heard, store.sample_rate, frames=frames, encoder=encoder)
 
 
 def _truth(segments: list[Segment], columns: dict[str, int], info: ModelInfo) -> Truth:

@@ -82,14 +82,14 @@ def cells_of(table: AblationTable, base: TrainRecipe, store: Store) -> list[Cell
     for row in table.rows:
         for column, paper in zip(table.columns, row.paper or [None] * len(table.columns), strict=True):
             subject = f"The cell '{row.name}' × '{column.name}'"
-            deeper = _with_blocks(base.model, column.blocks or row.blocks or 0)
+            deeper = _with_blocks(base.network, column.blocks or row.blocks or 0)
             recipe = validate(TrainRecipe, reduce(merge, (deeper, row.set, column.set), values), subject)
-            playback = recipe.model.playback
-            if playback and not base.model.playback and "encoder" not in playback.model_fields_set:
+            playback = recipe.network.playback
+            if playback and not base.network.playback and "encoder" not in playback.model_fields_set:
                 raise UsageError(f"{subject} changes PlayItBack, and the recipe '{base.name}' is no PlayItBack.")
             if rate := column.sample_rate or row.sample_rate:
                 recipe = validate(TrainRecipe, _at_rate(recipe, rate, store), subject)
-            recipe = recipe.model_copy(update={"model": _canonical(recipe.model)})
+            recipe = recipe.model_copy(update={"model": _canonical(recipe.network)})
             cells.append(Cell(row.name, column.name, paper and round(paper / 100, 6), recipe))
     return cells
 
@@ -121,7 +121,7 @@ def _at_rate(recipe: TrainRecipe, rate: int, store: Store) -> Values:
 
 def run_name(recipe: TrainRecipe, data_fingerprint: str, start_digest: str = "") -> str:
     """The same for the same work, whichever table asks for it."""
-    model, dynamic = recipe.model, recipe.model.dynamic
+    model, dynamic = recipe.network, recipe.network.dynamic
     kind = f"{dynamic.attention}-{dynamic.branches}" if model.dynamic_blocks else "plain"
     kind = f"x{model.playback.replays}" if model.playback else kind
     work = recipe.model_dump_json(exclude=recipe.INCIDENTAL - {"start_from"}) + data_fingerprint + start_digest

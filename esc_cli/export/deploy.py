@@ -11,11 +11,10 @@ import numpy as np
 import onnx
 
 from esc_cli.data.store import Segment, Store, find_store
-from esc_cli.errors import UsageError
 from esc_cli.evaluation.metrics import measure
 from esc_cli.evaluation.scoring import score_new_data, training_data
 from esc_cli.export.network import check_against_torch, load_whole_model
-from esc_cli.files import atomic
+from esc_cli.files import atomic, refuse_to_overwrite
 from esc_cli.inference.model_file import INFO_KEY, RECIPE_KEY, locate_model
 from esc_cli.inference.scorer import Scorer, pieces_of
 from esc_cli.progress import Meter
@@ -47,7 +46,7 @@ def export_float(run: str, out: Path) -> float:
     whole = load_whole_model(source)
     with atomic(out) as draft:
         draft.write_bytes(source.read_bytes())
-        _refuse_to_overwrite(out, draft)
+        refuse_to_overwrite(out, draft)
         return check_against_torch(draft, whole)
 
 
@@ -60,7 +59,7 @@ def export_int8(run: str, out: Path, data: Path | None, meter: Meter) -> Compari
         folds = own.fold_models() if own.was_trained_on(store.fingerprint) else {}
         own_fold = next((fold for fold, path in folds.items() if path == source), None)
         quantise(source, draft, store, [segment for segment in store.segments if segment.fold != own_fold])
-        _refuse_to_overwrite(out, draft)
+        refuse_to_overwrite(out, draft)
         pair, test, basis = (source, draft), store, str(store.folder)
         if folds:
             # The final model has heard every clip, so a fold's model stands in for it.
@@ -79,11 +78,6 @@ def export_int8(run: str, out: Path, data: Path | None, meter: Meter) -> Compari
         ]
     agreement = float((before.answers == after.answers).all(1).mean())
     return Comparison(trials[0], trials[1], agreement, f"{basis} ({len(before.segments):,} clips)")
-
-
-def _refuse_to_overwrite(out: Path, draft: Path) -> None:
-    if out.exists() and (not out.is_file() or out.read_bytes() != draft.read_bytes()):
-        raise UsageError(f"{out} exists, and holds something else. Choose another --out, or delete it.")
 
 
 def quantise(source: Path, target: Path, store: Store, segments: list[Segment]) -> None:

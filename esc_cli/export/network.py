@@ -133,6 +133,8 @@ class TrainedModel:
     @classmethod
     def read(cls, path: Path) -> Self:
         scorer = Scorer(path, threads=1)
+        if scorer.checkpoint:
+            raise UsageError(f"{path} has a frozen pretrained encoder. Use --recipe pretrained, without --from.")
         if RECIPE_KEY not in scorer.metadata:
             raise UsageError(f"{path} is quantised, and good only for predicting. Use the run that it came from.")
         stored = json.loads(scorer.metadata[RECIPE_KEY])

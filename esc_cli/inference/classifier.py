@@ -1,12 +1,10 @@
 """The Python API for prediction, which `esc predict` is built on."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +12,18 @@ from numpy.typing import ArrayLike
 
 from esc_cli.audio.band import BandMeter
 from esc_cli.audio.decode import Recording
-from esc_cli.audio.samples import Samples, join, resample
+from esc_cli.audio.samples import Samples, resample
 from esc_cli.audio.source import SampleArray, Source
 from esc_cli.audio.windows import CLIP_SECONDS
+from esc_cli.clap.checkpoint import open_checkpoint, source_of
 from esc_cli.errors import AudioError, UsageError
 from esc_cli.inference.events import Event, find_events
-from esc_cli.inference.model_file import FINAL, ModelInfo, class_index, locate_model
-from esc_cli.inference.scorer import Scorer, Window
+from esc_cli.inference.model_file import ModelInfo, class_index, locate_model
+from esc_cli.inference.scorer import Scorer, Vote, Window
+from esc_cli.runs import Run
 from esc_cli.tasks import Scores
 
 Sound = str | os.PathLike[str] | ArrayLike
-
-DEFAULT_HOP = 0.75  # of the window
 
 
 @dataclass(frozen=True)
@@ -48,11 +46,12 @@ class Prediction:
 @dataclass(frozen=True)
 class Options:
     threshold: float | None = None  # for every class, in place of the model's own
-    classes: Sequence[str] = ()  # report only these
+    classes: Sequence[str] = ()  # report only these; with the general model, listen for these words
     hop: float | None = None  # seconds between the windows of a recording
     merge_gap: float = 1.5  # seconds; events of one class that lie closer are one
     channel: int | None = None  # from 1; otherwise all, mixed
     top: int = 5
+    min_duration: float | None = None  # seconds; shorter events are dropped
 
 
 class _Band:
@@ -75,7 +74,8 @@ class _Band:
             self._windows += 1
             if self._meter and self._meter.lies_above(window.samples, window.start, self._info.sample_rate):
                 self._above += 1
-                window = replace(window, probabilities=np.zeros_like(window.probabilities))
+                nothing = np.zeros_like(window.frame_probabilities)
+                window = replace(window, probabilities=nothing[0], frame_probabilities=nothing)
             yield window
 
     @property
@@ -87,20 +87,22 @@ class _Band:
         return f"no label{where}, as nearly all the energy lies above {top_khz:g} kHz, which the model does not hear"
 
 
-class _Tally:
-    """What is kept of windows once they have passed."""
+def open_model(model: str | Path | None, names: Sequence[str] = (), threads: int | None = None) -> Scorer:
+    """A model file, a run, `bundled`, or a CLAP checkpoint such as `general`, which listens for `names`."""
+    if not (source := model and source_of(str(model))):
+        return Scorer(locate_model(model), threads)
+    from esc_cli.inference.general import general_model
 
-    def __init__(self, classes: int) -> None:
-        self.total, self.count = np.zeros(classes), 0
+    return Scorer(general_model(open_checkpoint(source), names), threads)
 
-    def watch(
-        self, windows: Iterable[Window], on_window: Callable[[Window], None] = lambda _: None
-    ) -> Iterator[Window]:
-        for window in windows:
-            self.total += window.probabilities
-            self.count += 1
-            on_window(window)
-            yield window
+
+def _split(entries: Sequence[str], whole: Sequence[str] = ()) -> list[str]:
+    """Each entry is one of `whole`, or names with commas between."""
+    entries = [entries] if isinstance(entries, str) else entries
+    parts = (part for entry in entries for part in ([entry] if entry in whole else map(str.strip, entry.split(","))))
+    if not (names := list(filter(None, parts))) and entries:
+        raise UsageError("--classes names no class. Give names with commas between, or leave it out.")
+    return names
 
 
 def _caveat(model: str | Path | None, path: Path, info: ModelInfo) -> str | None:
@@ -108,7 +110,9 @@ def _caveat(model: str | Path | None, path: Path, info: ModelInfo) -> str | None
     if info.calibrated:
         return None
     uncalibrated = "uncalibrated: its probabilities and thresholds are rough"
-    if model and path.parent.parent == Path(model) and path.parent.name != FINAL:
+    if model and source_of(str(model)):
+        return f"This checkpoint is {uncalibrated}, as they were fitted for the general model."
+    if model and path in Run(Path(model)).fold_models().values():
         return (
             f"{model} is unfinished: it has no final model. That of {path.parent.name} listens instead, and is "
             f"{uncalibrated}. To finish the run, repeat its `esc train` with every fold."
@@ -122,13 +126,12 @@ class Classifier:
     def __init__(
         self, model: str | Path | None = None, options: Options | None = None, threads: int | None = None
     ) -> None:
-        self.scorer = Scorer(locate_model(model), threads)
-        self.info, self.options = self.scorer.info, options or Options()
-        info, options = self.info, self.options
+        self.options = options = options or Options()
+        self.scorer = open_model(model, _split(options.classes), threads)
+        self.info = info = self.scorer.info
         self.caveat = _caveat(model, self.scorer.path, info)
-        self._chosen = sorted({class_index(name, info.classes, "The model") for name in self._chosen_names()}) or list(
-            range(len(info.classes))
-        )
+        chosen = {class_index(name, info.classes, "The model") for name in _split(options.classes, info.classes)}
+        self._chosen = sorted(chosen or range(len(info.classes)))
         self._heads = [set(info.classes[head]) for head in info.new_task().heads.values()]
         self._thresholds = np.full(len(info.classes), np.inf, np.float32)
         own = np.array(info.thresholds)[self._chosen]
@@ -136,28 +139,27 @@ class Classifier:
         longest = info.window / info.sample_rate
         if options.hop is not None and not longest / 1000 <= options.hop <= longest:
             raise UsageError(f"The hop must lie between {longest / 1000:.2g} s and the model's window, {longest:g} s.")
-        self._hop = max(1, min(info.window, round((options.hop or DEFAULT_HOP * longest) * info.sample_rate)))
+        self._hop = None if options.hop is None else max(1, min(info.window, round(options.hop * info.sample_rate)))
 
     def classify(
         self, sound: Sound, rate: int | None = None, on_window: Callable[[Window, float], None] = lambda *_: None
     ) -> Prediction:
-        """A clip's classes are ranked by its windows' vote, and a recording's by their share of event time.
-
-        `on_window` hears of each scored window, and of the share of the sound that has been read.
-        """
-        tally = _Tally(len(self.info.classes))
+        """`on_window` hears of each scored window, and of the share of the sound that has been read."""
         with self._open(sound, rate) as source:
             frames, band = (source.declared_seconds or np.inf) * source.rate, _Band(source, self.info)
-            windows = tally.watch(
-                band.screen(self._windows(band.blocks())),
-                lambda each: on_window(each, min(1, source.frames_read / frames)),
+            windows = self.scorer.score(band.blocks(), self._hop)
+            return self._predict(
+                source, band, windows, lambda each: on_window(each, min(1, source.frames_read / frames))
             )
-            events = sorted(self._events(windows, source))
-        return self._summarise(source, tally, events, band.note)
 
-    def follow(self, sound: Sound, on_event: Callable[[Event], object], rate: int | None = None) -> Prediction:
-        """Like `classify`, for live sound: each event is passed on as soon as it is over."""
-        tally, events = _Tally(len(self.info.classes)), []
+    def follow(
+        self,
+        sound: Sound,
+        on_event: Callable[[Event], object],
+        rate: int | None = None,
+        on_start: Callable[[Event], object] = lambda _: None,
+    ) -> Prediction:
+        """Like `classify`, for live sound: `on_start` hears of each event as it begins, and `on_event` at its end."""
         heard: list[Samples] = []
 
         def remember_start(blocks: Iterable[Samples]) -> Iterator[Samples]:
@@ -168,28 +170,26 @@ class Classifier:
 
         with self._open(sound, rate) as source:
             band = _Band(source, self.info)
-            windows = self.scorer.score_stream(remember_start(band.blocks()), self._hop, is_live=True)
-            for event in self._events(tally.watch(band.screen(windows)), source):
-                on_event(event)
-                events.append(event)
-        if source.frames_read <= CLIP_SECONDS * source.rate:
-            # It turned out to be a clip, so it gets the same vote as it would from a file.
-            tally = _Tally(len(self.info.classes))
-            events = list(self._events(tally.watch(band.screen(self.scorer.score_clip(join(heard)))), source))
-        return self._summarise(source, tally, sorted(events), band.note)
+            windows = self.scorer.score_live(remember_start(band.blocks()), self._hop)
+            found = self._predict(source, band, windows, on_event=on_event, on_start=on_start)
+        if source.frames_read > CLIP_SECONDS * source.rate:
+            return found
+        # It turned out to be a clip, so it gets the same answer as it would from a file.
+        return self._predict(source, band, self.scorer.score(heard, self._hop))
 
     def events(self, sound: Sound, rate: int | None = None) -> Iterator[Event]:
         """Events as they end, in constant memory. A damaged file raises AudioError after its last one."""
         with self._open(sound, rate) as source:
             band = _Band(source, self.info)
-            yield from self._events(band.screen(self._windows(band.blocks())), source)
+            yield from self._events(band.screen(self.scorer.score(band.blocks(), self._hop)), source)
         if source.damage:
             raise AudioError(source.damage)
 
     def embeddings(self, sound: Sound, rate: int | None = None) -> Iterator[tuple[float, float, Scores]]:
         """Each window's start and end in seconds, and its embedding, in constant memory."""
         with self._open(sound, rate) as source:
-            for window in self._windows(_Band(source, self.info).blocks(is_metered=False)):
+            blocks = _Band(source, self.info).blocks(is_metered=False)
+            for window in self.scorer.score(blocks, self._hop, skips_silence=False):
                 start, end = window.start, window.start + len(window.samples)
                 yield start / self.info.sample_rate, end / self.info.sample_rate, window.embedding
         if source.damage:
@@ -209,38 +209,39 @@ class Classifier:
         else:
             yield SampleArray(sound, rate, self.options.channel)
 
-    def _windows(self, blocks: Iterator[Samples]) -> Iterator[Window]:
-        head, length = [], 0
-        for block in blocks:
-            head.append(block)
-            length += len(block)
-            if length > CLIP_SECONDS * self.info.sample_rate:
-                return self.scorer.score_stream(chain(head, blocks), self._hop)
-        return iter(self.scorer.score_clip(join(head)))
-
-    def _events(self, windows: Iterable[Window], source: Source) -> Iterator[Event]:
-        for event in find_events(windows, self.info, self._thresholds, self.options.merge_gap):
+    def _events(
+        self, windows: Iterable[Window], source: Source, on_start: Callable[[Event], object] = lambda _: None
+    ) -> Iterator[Event]:
+        rules = self._thresholds, self.options.merge_gap, self.options.min_duration or 0
+        for event in find_events(windows, self.info, *rules, on_start):
             if source.frames_read / source.rate >= self.info.shortest_seconds:
                 yield event
 
-    def _summarise(self, source: Source, tally: _Tally, events: list[Event], note: str | None) -> Prediction:
-        duration, classes = source.frames_read / source.rate, self.info.classes
-        means = tally.total / max(1, tally.count)
-        scores = {classes[index]: float(means[index]) for index in self._chosen}
-        seconds = Counter[str]()
-        for event in events:
-            seconds[event.label] += max(1, round(1000 * (event.end - event.start)))
-        if duration > CLIP_SECONDS and events:
-            scores = {label: time / seconds.total() for label, time in seconds.items()}
-        ranking = sorted(scores, key=scores.__getitem__, reverse=True)
-        top = [Ranked(label, round(scores[label], 4)) for label in ranking[: self.options.top]]
-        present = [label for label in ranking if label in seconds]
-        answers = (next((label for label in present if label in head), None) for head in self._heads)
-        answer = ";".join(filter(None, answers)) or None
-        return Prediction(round(duration, 3), answer, top, events, source.damage, source.start_time, note)
+    def _predict(
+        self,
+        source: Source,
+        band: _Band,
+        windows: Iterable[Window],
+        on_window: Callable[[Window], object] = lambda _: None,
+        on_event: Callable[[Event], object] = lambda _: None,
+        on_start: Callable[[Event], object] = lambda _: None,
+    ) -> Prediction:
+        classes, events = self.info.classes, []
+        vote = Vote(self.info.windows, len(classes))
 
-    def _chosen_names(self) -> Iterator[str]:
-        """Each entry is a class, or several with commas between."""
-        entries = self.options.classes
-        for entry in [entries] if isinstance(entries, str) else entries:
-            yield from [entry] if entry in self.info.classes else filter(str.strip, entry.split(","))
+        def voting() -> Iterator[Window]:
+            for window in band.screen(windows):
+                vote.add(window.probabilities)
+                on_window(window)
+                yield window
+
+        for event in self._events(voting(), source, on_start):
+            on_event(event)
+            events.append(event)
+        votes, heard = vote.result.tolist(), {event.label for event in events}
+        ranking = sorted(self._chosen, key=votes.__getitem__, reverse=True)
+        top = [Ranked(classes[index], round(votes[index], 4)) for index in ranking[: self.options.top]]
+        present = [classes[index] for index in ranking if classes[index] in heard]
+        answers = (next((label for label in present if label in head), None) for head in self._heads)
+        answer, duration = ";".join(filter(None, answers)) or None, round(source.frames_read / source.rate, 3)
+        return Prediction(duration, answer, top, sorted(events), source.damage, source.start_time, band.note)

@@ -1,21 +1,23 @@
-"""From scored windows to a timeline of events."""
+"""From scored windows to a timeline of events. The model's frames time each class, and loudness sharpens the edges."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
-from esc_cli.audio.samples import Samples
+from esc_cli.audio.samples import Samples, is_silent
 from esc_cli.inference.model_file import ModelInfo
 from esc_cli.inference.scorer import Window
 from esc_cli.tasks import Scores
 
-SILENCE_PEAK = 1e-4  # -80 dBFS: three steps of 16-bit audio
-
-_SLIVER = 0.25  # of a window
-_ENVELOPE_FRAMES = 128
+_SLIVER = 0.125  # of a window
+_SUSTAIN = 0.6  # of its peak probability, above which an event goes on
+_ENVELOPE_CELLS = 128
 _ENERGY_SHARE = 0.4
 _STANDS_OUT = 10.0  # times the window's quiet level, in power
+_MARGIN = 1.0  # frames
 
 
 @dataclass(frozen=True, order=True)
@@ -23,73 +25,111 @@ class Event:
     start: float  # seconds, to the millisecond
     end: float
     label: str
-    probability: float  # the highest among its windows
+    probability: float  # the highest within it
 
 
 @dataclass(frozen=True)
 class _Hit:
-    """Classes that a window holds, and where in the file their sound lies, in samples."""
+    """Where in the file a class is heard, in samples."""
 
-    probabilities: dict[int, float]
     start: int
     end: int
+    index: int
+    probability: float
 
 
-def find_events(windows: Iterable[Window], info: ModelInfo, thresholds: Scores, merge_gap: float) -> Iterator[Event]:
-    """Yield each event as soon as no later window can extend it; so not always in order of start."""
-    gap = merge_gap * info.sample_rate
-    growing: dict[int, tuple[int, int, float]] = {}
+def find_events(
+    windows: Iterable[Window],
+    info: ModelInfo,
+    thresholds: Scores,
+    merge_gap: float,
+    min_duration: float = 0,
+    on_start: Callable[[Event], object] = lambda _: None,
+) -> Iterator[Event]:
+    """Yield each event as soon as no later window can extend it; so not always in order of start.
 
-    def finish(index: int) -> Event:
-        start, end, probability = growing.pop(index)
-        start_seconds, end_seconds = (round(at / info.sample_rate, 3) for at in (start, end))
-        return Event(start_seconds, end_seconds, info.classes[index], round(probability, 4))
+    `on_start` hears of each as soon as it has lasted `min_duration`, with the end that it has so far.
+    """
+    gap, shortest = merge_gap * info.sample_rate, min_duration * info.sample_rate
+    growing: dict[int, list[_Hit]] = defaultdict(list)
 
-    for hit in _hits(windows, thresholds, round(info.window * _SLIVER)):
-        # A hit of no class says that nothing later can start before it.
-        candidates = [index for index in hit.probabilities or growing if index in growing]
-        yield from sorted(finish(index) for index in candidates if hit.start - growing[index][1] > gap)
-        for index, probability in hit.probabilities.items():
-            start, end, best = growing.get(index, (hit.start, hit.end, 0.0))
-            growing[index] = (min(start, hit.start), max(end, hit.end), max(best, probability))
-    yield from sorted(finish(index) for index in list(growing))
+    def event(hit: _Hit) -> Event:
+        start, end = (round(at / info.sample_rate, 3) for at in (hit.start, hit.end))
+        return Event(start, end, info.classes[hit.index], round(hit.probability, 4))
+
+    def lasts(hit: _Hit) -> bool:
+        return hit.end - hit.start >= shortest
+
+    for hits, settled in _hits(windows, thresholds, round(info.window * _SLIVER)):
+        for hit in hits:
+            near = [own for own in growing[hit.index] if max(own.start - hit.end, hit.start - own.end) <= gap]
+            starts, ends, _, probabilities = zip(*(vars(each).values() for each in (hit, *near)), strict=True)
+            whole = _Hit(min(starts), max(ends), hit.index, max(probabilities))
+            growing[hit.index] = [*(own for own in growing[hit.index] if own not in near), whole]
+            if lasts(whole) and not any(map(lasts, near)):
+                on_start(event(whole))
+        over = [hit for hit in chain(*growing.values()) if settled - hit.end > gap]
+        for hit in over:
+            growing[hit.index].remove(hit)
+        yield from sorted(map(event, filter(lasts, over)))
 
 
-def _hits(windows: Iterable[Window], thresholds: Scores, sliver: int) -> Iterator[_Hit]:
-    """A sliver of sound at a window's edge is easily misheard, so it is left to a neighbour that holds more of it."""
-    heard_until, at_edge = 0, None
+def _hits(windows: Iterable[Window], thresholds: Scores, sliver: int) -> Iterator[tuple[list[_Hit], float]]:
+    """Each window's hits, and the time before which no more can start.
+
+    A sliver of sound at a window's edge is easily misheard, so it is left to a neighbour that holds more of it.
+    """
+    heard_until, at_edge = 0, list[_Hit]()
     for window in windows:
-        if at_edge and at_edge.start < window.start:
-            yield at_edge
-        yield _Hit({}, window.start, window.start)
-        at_edge, window_end = None, window.start + len(window.samples)
-        present = {
-            int(index): float(window.probabilities[index])
-            for index in np.flatnonzero(window.probabilities >= thresholds)
-        }
-        if present and np.abs(window.samples).max(initial=0) >= SILENCE_PEAK:
-            hit = _Hit(present, *(window.start + at for at in _active_span(window.samples)))
-            if hit.end == window_end and hit.start > window_end - sliver:
-                at_edge = hit
-            elif hit.start > window.start or hit.end > min(heard_until, window.start + sliver):
-                yield hit
+        hits, at_edge = [hit for hit in at_edge if hit.start < window.start], []
+        window_end = window.start + len(window.samples)
+        for hit in _window_hits(window, thresholds):
+            if hit.start > window_end - sliver:
+                at_edge.append(hit)
+            elif hit.end > min(heard_until, window.start + sliver) or heard_until < window.start + sliver:
+                hits.append(hit)
+        yield hits, window.start
         heard_until = window_end
-    if at_edge:
-        yield at_edge
+    yield at_edge, np.inf
 
 
-def _active_span(samples: Samples) -> tuple[int, int]:
-    """Where a window's sound stands out from its quiet parts, or all of it. This times events finer than windows."""
-    frame = len(samples) // _ENVELOPE_FRAMES
-    if frame < 2:
-        return 0, len(samples)
-    # The first difference plays down rumble, which would hide what happens above it.
-    frames = np.diff(samples, prepend=samples[:1])[: frame * _ENVELOPE_FRAMES].reshape(-1, frame)
-    power = np.einsum("ij,ij->i", frames, frames)
-    quiet, peak = np.sort(power)[[_ENVELOPE_FRAMES // 10, -1]].tolist()
-    if peak <= _STANDS_OUT * quiet:
-        return 0, len(samples)
-    active = np.flatnonzero(power >= max((quiet * peak) ** 0.5, peak * 1e-3))
-    if power[active].sum() < _ENERGY_SHARE * power.sum():
-        return 0, len(samples)  # a click in rain: the steady sound is the event
-    return int(active[0]) * frame, len(samples) if active[-1] == _ENVELOPE_FRAMES - 1 else (int(active[-1]) + 1) * frame
+def _window_hits(window: Window, thresholds: Scores) -> Iterator[_Hit]:
+    present = np.flatnonzero(window.frame_probabilities.max(0) >= thresholds).tolist()
+    if not present or is_silent(window.samples):
+        return
+    envelope, step, length = Envelope(window.samples), window.frame_step, len(window.samples)
+    for index in present:
+        evidence = window.frame_probabilities[:, index]
+        is_heard = evidence >= min(thresholds[index], _SUSTAIN * evidence.max())
+        sharp, blunt = list[_Hit](), list[_Hit]()
+        for first, last in np.flatnonzero(np.diff(is_heard, prepend=False, append=False)).reshape(-1, 2).tolist():
+            if (peak := float(evidence[first:last].max())) >= thresholds[index]:
+                loud = envelope.loud_part(round((first - _MARGIN) * step), round((last + _MARGIN) * step))
+                start, end = loud or (round(first * step), min(length, round(last * step)))
+                (sharp if loud else blunt).append(_Hit(window.start + start, window.start + end, index, peak))
+        # Attention spreads a class over a window's quiet frames too.
+        yield from sharp or blunt
+
+
+class Envelope:
+    """A window's power over time."""
+
+    def __init__(self, samples: Samples) -> None:
+        self._length, self._cell = len(samples), max(1, len(samples) // _ENVELOPE_CELLS)
+        # The first difference plays down rumble, which would hide what happens above it.
+        cells = np.diff(samples, prepend=samples[:1])[: self._cell * _ENVELOPE_CELLS].reshape(-1, self._cell)
+        self._power = np.einsum("ij,ij->i", cells, cells)
+        self._quiet = float(np.sort(self._power)[len(cells) // 10])
+
+    def loud_part(self, start: int, end: int) -> tuple[int, int] | None:
+        """Where the sound of this stretch stands out from the window's quiet level, if it does."""
+        first = max(0, start) // self._cell
+        power = self._power[first : -(-end // self._cell)]
+        peak = float(power.max(initial=0))
+        if self._cell < 2 or peak <= _STANDS_OUT * self._quiet:
+            return None
+        active = np.flatnonzero(power >= max((self._quiet * peak) ** 0.5, peak * 1e-3))
+        if power[active].sum() < _ENERGY_SHARE * power.sum():
+            return None  # a click in rain: the steady sound is the event
+        first, last = first + int(active[0]), first + int(active[-1]) + 1
+        return first * self._cell, self._length if last == len(self._power) else last * self._cell

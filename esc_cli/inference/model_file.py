@@ -1,4 +1,4 @@
-"""The model file: one ONNX graph, with everything else that it needs in its metadata."""
+"""The model file: one ONNX graph, with all else in its metadata. A head alone names its pretrained encoder there."""
 
 import json
 from collections.abc import Mapping
@@ -13,13 +13,15 @@ from esc_cli.labels.record import plain_name
 from esc_cli.runs import MODEL_FILE, Run
 from esc_cli.tasks import TASKS, Task
 
-FORMAT = 1
+FORMAT = 2  # in version 1, a file always holds its encoder, and has no frames
+SHORTEST_SECONDS = 0.1
 BUNDLED_NAME = "bundled"
 BUNDLED = Path(__file__).parent.parent / "bundled" / MODEL_FILE
 EXAMPLE_SOUND = BUNDLED.with_name("example.flac")
 
-# Metadata keys. Predicting parses only the first.
+# Metadata keys. Predicting parses only the first and the last.
 INFO_KEY, RECIPE_KEY, HEARD_KEY = "esc.info", "esc.recipe", "esc.heard"
+ENCODER_KEY = "esc.encoder"  # only where that is pretrained
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,9 @@ def write_live(classifier: Classifier, writer: Writer, out: Path | None, emit: E
             emit = stack.enter_context(out.open("x", buffering=1, encoding=encoding, newline="")).write
         emit(writer.header())
         try:
-            found = classifier.follow("-", lambda event: emit(writer.event("-", event)))
+            found = classifier.follow(
+                "-", lambda event: emit(writer.event("-", event)), on_start=lambda event: emit(writer.started(event))
+            )
             outcome = Outcome("-", found, found.error and f"Standard input {found.error}")
         except AudioError as error:
             outcome = Outcome("-", None, f"Standard input {error}")

@@ -1,27 +1,71 @@
 """The one window scorer, behind both `evaluate` and `predict`. It runs an encoder and a head."""
 
+import json
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
-from esc_cli.audio.samples import Samples, sounding_span
-from esc_cli.audio.windows import clip_starts, slide, window_at
+from esc_cli.audio.samples import Samples, is_silent
+from esc_cli.audio.windows import Piece, place_windows, slide, window_at
+from esc_cli.clap.checkpoint import AUDIO_FILE, Checkpoint, open_checkpoint
 from esc_cli.files import file_digest
-from esc_cli.inference.model_file import ModelInfo
+from esc_cli.inference.model_file import ENCODER_KEY, ModelInfo
 from esc_cli.parallel import ordered_map
-from esc_cli.runtime import EMBEDDING, INPUT, PROBABILITIES, Session
+from esc_cli.runtime import EMBEDDING, FRAME_EMBEDDINGS, FRAME_PROBABILITIES, INPUT, PROBABILITIES, Session
 from esc_cli.tasks import Scores
+
+DEFAULT_HOP, LIVE_HOP = 0.75, 0.1  # of the window
+
+_FOREGROUND_POWER = 4
 
 
 @dataclass(frozen=True)
 class Window:
+    """A model that has no frames gives the whole window as its one frame."""
+
     start: int  # in the file, in samples at the model's rate
     samples: Samples  # the file's own, without fill
     filled: Samples  # as the model heard them
     embedding: Scores
     probabilities: Scores
+    frame_embeddings: Scores  # [frames, dimensions], of `filled`
+    frame_probabilities: Scores  # [frames, classes], of `samples`
+
+    @property
+    def frame_step(self) -> float:
+        return len(self.filled) / len(self.frame_embeddings)
+
+
+class Vote:
+    """Ranks the classes of a sound of any length: by the best mean probability over `count` windows in a row.
+
+    Windows that are mostly background barely count, so that more quiet changes nothing. For a clip and a model
+    without a background output, this is the plain mean of the PTFMSAN paper.
+    """
+
+    def __init__(self, count: int, classes: int, windows: Iterable[Scores] = ()) -> None:
+        self._recent: deque[Scores] = deque(maxlen=count)
+        self._best = np.zeros(classes, np.float32)
+        for probabilities in windows:
+            self.add(probabilities)
+
+    def add(self, probabilities: Scores) -> None:
+        if len(self._recent) == self._recent.maxlen:
+            self._best = self.result
+        self._recent.append(probabilities)
+
+    @property
+    def result(self) -> Scores:
+        if not self._recent:
+            return self._best
+        recent = np.array(self._recent, np.float64)
+        weights = (2 * recent.sum(1)).clip(1e-9, 1) ** _FOREGROUND_POWER
+        return np.maximum(self._best, weights @ recent / weights.sum(), dtype=np.float32)
 
 
 class Scorer:
@@ -29,9 +73,21 @@ class Scorer:
 
     def __init__(self, path: Path, threads: int | None = None) -> None:
         self.path, self._threads = path, threads
-        self.encoder = self.head = Session(path)
+        self.head = Session(path)
         self.metadata = self.head.metadata
         self.info = ModelInfo.from_metadata(self.metadata, path)
+        stored = json.loads(self.metadata.get(ENCODER_KEY, "null"))
+        self.checkpoint = Checkpoint(**stored) if stored else None
+
+    @property
+    def is_head_alone(self) -> bool:
+        return INPUT not in self.head.inputs
+
+    @cached_property
+    def encoder(self) -> Session:
+        if self.checkpoint and self.is_head_alone:
+            return audio_encoder(open_checkpoint(self.checkpoint.source, self.checkpoint.digest))
+        return self.head
 
     def digest(self) -> str:
         return file_digest(self.path)[:16]
@@ -39,31 +95,53 @@ class Scorer:
     def outputs(self, window: Samples) -> dict[str, Scores]:
         """All that the model says of one window. One at a time stays in cache, and suits folded kernels."""
         found = self.encoder.run({INPUT: window[None]})
-        if self.head is not self.encoder:
+        if self.is_head_alone:
             found |= self.head.run(found)
         return {name: batch[0] for name, batch in found.items()}
 
-    def clip_windows(self, samples: Samples) -> tuple[list[int], Samples]:
-        """The windows that vote on a clip, after trimming, and where each starts in the untrimmed clip."""
-        span, info = sounding_span(samples), self.info
-        starts = clip_starts(span.stop - span.start, info.window, info.windows, info.fill)
-        windows = np.stack([window_at(samples[span], start, info.window, info.fill) for start in starts])
-        return [span.start + start for start in starts], windows
+    def score(self, blocks: Iterable[Samples], hop: int | None = None, skips_silence: bool = True) -> Iterator[Window]:
+        """A sound of any length, in order of start."""
+        pieces = pieces_of(blocks, self.info, hop)
+        first = list(islice(pieces, 2))
+        threads = self._threads if len(first) > 1 else 1
+        _ = self.encoder  # loaded once, before the threads
+        return ordered_map(lambda piece: self._score(piece, skips_silence), chain(first, pieces), threads)
 
-    def score_clip(self, samples: Samples) -> list[Window]:
-        def score(piece: tuple[int, Samples]) -> Window:
-            start, filled = piece
-            return self._score(max(start, 0), samples[max(start, 0) : start + len(filled)], filled)
+    def score_live(self, blocks: Iterable[Samples], hop: int | None = None) -> Iterator[Window]:
+        """Reads nothing ahead, and does not wait for the first window to fill."""
+        window, fill = self.info.window, self.info.fill
+        for start, samples in slide(blocks, window, hop or round(LIVE_HOP * window), first=window // 5):
+            filled = samples if len(samples) == window else window_at(samples, 0, window, fill)
+            yield self._score(Piece(start, samples, filled, is_clip=False), skips_silence=True)
 
-        pieces = list(zip(*self.clip_windows(samples), strict=True))
-        return list(ordered_map(score, pieces, self._threads if len(pieces) > 1 else 1))
+    def _score(self, piece: Piece, skips_silence: bool) -> Window:
+        if skips_silence and not piece.is_clip and is_silent(piece.samples):
+            sizes = {EMBEDDING: self.encoder.outputs[EMBEDDING][-1], PROBABILITIES: len(self.info.classes)}
+            found = {name: np.zeros(size, np.float32) for name, size in sizes.items()}
+        else:
+            found = self.outputs(piece.filled)
+        embedding, probabilities = found[EMBEDDING], found[PROBABILITIES]
+        frames = found.get(FRAME_PROBABILITIES, probabilities[None])
+        if len(frames) > 1 and 0 < len(piece.samples) < len(piece.filled):
+            frames = _unlooped(frames, len(piece.samples) / len(piece.filled))
+        frame_embeddings = found.get(FRAME_EMBEDDINGS, embedding[None])
+        return Window(piece.start, piece.samples, piece.filled, embedding, probabilities, frame_embeddings, frames)
 
-    def score_stream(self, blocks: Iterable[Samples], hop: int, is_live: bool = False) -> Iterator[Window]:
-        def score(piece: tuple[int, Samples]) -> Window:
-            return self._score(*piece, window_at(piece[1], 0, self.info.window, self.info.fill))
 
-        return ordered_map(score, slide(blocks, self.info.window, hop), 1 if is_live else self._threads)
+def pieces_of(blocks: Iterable[Samples], info: ModelInfo, hop: int | None = None) -> Iterator[Piece]:
+    hop = hop or round(DEFAULT_HOP * info.window)
+    return place_windows(blocks, info.window, hop, info.windows, info.fill, info.sample_rate)
 
-    def _score(self, start: int, samples: Samples, filled: Samples) -> Window:
-        found = self.outputs(filled)
-        return Window(start, samples, filled, found[EMBEDDING], found[PROBABILITIES])
+
+@lru_cache(1)
+def audio_encoder(checkpoint: Checkpoint) -> Session:
+    """The heads of a run's folds share it."""
+    return Session(checkpoint.folder / AUDIO_FILE, is_trusted=True)
+
+
+def _unlooped(frames: Scores, share: float) -> Scores:
+    """The frames of a clip that was looped to fill a window, each at the best of its repeats."""
+    places = ((np.arange(len(frames)) + 0.5) % (share * len(frames))).astype(int)
+    folded = np.zeros((places.max() + 1, frames.shape[1]), np.float32)
+    np.maximum.at(folded, places, frames)
+    return folded

@@ -9,7 +9,7 @@ from esc_cli.recipe.schema import TrainRecipe
 
 
 def build_body(recipe: TrainRecipe, sample_rate: int, outputs: int) -> Body:
-    members = [_build_one(recipe, sample_rate, outputs) for _ in range(recipe.model.members)]
+    members = [_build_one(recipe, sample_rate, outputs) for _ in range(recipe.network.members)]
     body = Ensemble(members, outputs) if len(members) > 1 else members[0]
     for module in body.modules():
         if isinstance(module, torch.nn.Conv2d):
@@ -18,7 +18,7 @@ def build_body(recipe: TrainRecipe, sample_rate: int, outputs: int) -> Body:
 
 
 def _build_one(recipe: TrainRecipe, sample_rate: int, outputs: int) -> Body:
-    model = recipe.model
+    model = recipe.network
     if model.kind == "playitback":
         return PlayItBack(recipe, model.playback, outputs)
     if model.kind == "backbone":

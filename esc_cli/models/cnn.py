@@ -151,7 +151,7 @@ def embedding_layer(inputs: int, outputs: int) -> nn.Sequential:
 
 class ConvNet(Body):
     def __init__(self, recipe: schema.TrainRecipe, sample_rate: int, outputs: int) -> None:
-        config, is_mel = recipe.model, recipe.frontend.kind == "mel"
+        config, is_mel = recipe.network, recipe.frontend.kind == "mel"
         super().__init__(config.embedding or outputs, outputs)
         self.stem = (
             MelStem(config.stem, recipe.frontend.bands) if is_mel else TimeFrequencyConversion(config.stem, sample_rate)

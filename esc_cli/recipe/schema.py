@@ -1,13 +1,25 @@
 """Every recipe key, with its type, range and default. The defaults of training are PTFMSAN's."""
 
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
+
+from esc_cli.errors import UsageError
 
 FORMAT = 1
 LABELLED_SHARE = 0.9
 NETWORK_SECTIONS = ("audio", "frontend", "model")
+_FOR_ANY_MODEL = ("final_model", "reject_unfamiliar", "labelled_share")
 MEL_AUGMENTATIONS = ("warp", "equaliser_db", "reverb", "noise", "noise_db", "lowpass", "contrast", "mask")
 
 
@@ -124,6 +136,16 @@ class PlayItBackModel(Network):
     playback: Playback = Playback()
 
 
+class PretrainedModel(Section):
+    """A linear head on a frozen encoder."""
+
+    kind: Literal["pretrained"]
+    encoder: str = "general"
+    names: bool = True
+    overlays: Annotated[Whole, Field(ge=0, le=100)] | Literal["auto"] = "auto"
+    weight_decay: Annotated[Number, Field(gt=0)] = 1.0
+
+
 def _with_kind(values: object) -> object:
     if not isinstance(values, dict):
         return values
@@ -135,7 +157,9 @@ def _with_kind(values: object) -> object:
 
 
 Model = Annotated[
-    ConvolutionalModel | BackboneModel | PlayItBackModel, Field(discriminator="kind"), BeforeValidator(_with_kind)
+    ConvolutionalModel | BackboneModel | PlayItBackModel | PretrainedModel,
+    Field(discriminator="kind"),
+    BeforeValidator(_with_kind),
 ]
 
 
@@ -217,18 +241,42 @@ class TrainRecipe(Recipe):
     train: Train = Train()
 
     @property
+    def network(self) -> ConvolutionalModel | BackboneModel | PlayItBackModel:
+        if self.model.kind == "pretrained":
+            raise UsageError(
+                f"Recipe '{self.name}' fits a head on a frozen encoder. This needs one that trains a network."
+            )
+        return self.model
+
+    @property
     def crop(self) -> int:
         return min(self.augment.crop or self.audio.window, self.audio.window)
 
     @property
     def analysis(self) -> Frontend:
         """The front end as it is computed: at the finest hop that any playback needs."""
-        playback = self.model.playback
+        playback = self.network.playback
         shorter = playback.replays * playback.hop_step if playback else 0
         return self.frontend.model_copy(update={"hop": self.frontend.hop - shorter})
 
+    @model_serializer(mode="wrap")
+    def _less_what_does_not_apply(self, dump: SerializerFunctionWrapHandler) -> Any:
+        values = dump(self)
+        if self.model.kind != "pretrained":
+            return values
+        values = {key: value for key, value in values.items() if key not in ("audio", "frontend", "augment")}
+        return values | {"train": {key: getattr(self.train, key) for key in _FOR_ANY_MODEL}}
+
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
+        if self.model.kind == "pretrained":
+            sections = ("audio", "frontend", "augment", "train")
+            given = ((section, key) for section in sections for key in sorted(getattr(self, section).model_fields_set))
+            keys = [f"{section}.{key}" for section, key in given if key not in _FOR_ANY_MODEL]
+            keys += ["from"] if self.start_from else []
+            if keys:
+                raise ValueError(f"{', '.join(keys)}: not for model.kind pretrained, whose encoder is frozen")
+            return self
         if self.start_from:
             return self  # the starting model brings its own front end
         needs = [f"augment.{key}" for key in MEL_AUGMENTATIONS if getattr(self.augment, key) != getattr(Augment(), key)]

@@ -1,16 +1,33 @@
-"""Which models a run needs, whether each is finished, and the final one's calibration. None of it needs torch."""
+"""What runs of every kind share: which models they need, and how those are described and calibrated. No torch."""
 
 from dataclasses import replace
+from pathlib import Path
 
-from esc_cli.data.store import Store
+from esc_cli.data.store import Segment, Store
 from esc_cli.errors import UsageError
 from esc_cli.evaluation.calibration import calibrate
 from esc_cli.evaluation.scoring import score_folds
-from esc_cli.inference.model_file import ModelInfo
+from esc_cli.inference.model_file import SHORTEST_SECONDS, ModelInfo
 from esc_cli.inference.scorer import Scorer
 from esc_cli.progress import Meter
 from esc_cli.recipe.schema import TrainRecipe
-from esc_cli.runs import Run
+from esc_cli.runs import RUNS_FOLDER, Run
+
+
+def run_and_store(recipe: TrainRecipe, store: Store, out: Path | None) -> tuple[Run, Store]:
+    """A run's own recipe resumes it on the labels that it began with."""
+    run = Run(out or RUNS_FOLDER / f"{store.folder.resolve().name}-{recipe.name}")
+    recorded = recipe.provenance.get("data_fingerprint")
+    return run, store.as_of(recorded) if recorded and run.was_trained_on(str(recorded)) else store
+
+
+def require_bandwidth(store: Store, bandwidth_hz: int, model: str) -> None:
+    if store.lies_above(bandwidth_hz):
+        share = store.share_above(bandwidth_hz)
+        raise UsageError(
+            f"{share:.0%} of this sound's energy lies above {bandwidth_hz:,} Hz, which {model} cannot hear.\n"
+            f"Train at the data's own rate instead: esc train --recipe quick --data {store.folder}"
+        )
 
 
 def folds_to_train(recipe: TrainRecipe, store: Store) -> list[int | None]:
@@ -32,6 +49,15 @@ def unfinished_folds(run: Run, recipe: TrainRecipe, store: Store) -> list[int | 
     # A final model from `--fold none` is written again once there are folds to calibrate it.
     is_due = None in folds and None not in unfinished and (len(folds) > 1 or _can_calibrate(run, store))
     return [*unfinished, None] if is_due and not Scorer(run.model(None), threads=1).info.calibrated else unfinished
+
+
+def model_name(recipe: TrainRecipe, store: Store, fold: int | None) -> str:
+    return f"{recipe.name}, trained on {store.name}" + ("" if fold is None else f" without fold {fold}")
+
+
+def shortest_seconds(store: Store, segments: list[Segment]) -> float:
+    """Shorter sound gets no label. It is less for classes as brief as a bat's call."""
+    return min([SHORTEST_SECONDS, *(s.length / store.sample_rate / 2 for s in segments if s.labels)])
 
 
 def calibrated(info: ModelInfo, run: Run, store: Store, labelled_share: float, meter: Meter) -> ModelInfo:

@@ -18,7 +18,7 @@ from esc_cli.models.frontends import Frontend, build_frontend
 from esc_cli.recipe.schema import MEL_AUGMENTATIONS, NETWORK_SECTIONS, Augment, TrainRecipe
 from esc_cli.runs import Run
 from esc_cli.tasks import TASKS, SingleLabel, Task
-from esc_cli.training.finish import folds_to_train
+from esc_cli.training.finish import folds_to_train, require_bandwidth
 
 USUAL_RATE = 16_000
 MAX_PARAMETERS = 500_000_000  # a model file holds 2 GiB at most
@@ -93,7 +93,7 @@ class Plan:
 
 
 def make_plan(recipe: TrainRecipe, store: Store) -> Plan:
-    recipe = recipe.model_copy(update={"data": store.folder.resolve()})
+    recipe = recipe.model_copy(update={"data": store.folder.resolve(), "model": recipe.network})
     plan = _from_model(recipe, store) if recipe.start_from else _from_scratch(recipe, store)
     folds_to_train(recipe, store)
     _check_shapes(plan)
@@ -107,7 +107,7 @@ def _from_scratch(recipe: TrainRecipe, store: Store) -> Plan:
         is_high = store.share_above(USUAL_RATE / 2) > _ENERGY_WORTH_OWN_RATE
         rate = store.sample_rate if is_high else USUAL_RATE
     bandwidth_hz = min(store.bandwidth_hz, rate // 2)
-    _require_bandwidth(store, bandwidth_hz, f"recipe '{recipe.name}'")
+    require_bandwidth(store, bandwidth_hz, f"recipe '{recipe.name}'")
     audio = recipe.audio.model_copy(update={"sample_rate": rate})
     return Plan(recipe.model_copy(update={"audio": audio}), store, rate, bandwidth_hz, bandwidth_hz)
 
@@ -115,7 +115,7 @@ def _from_scratch(recipe: TrainRecipe, store: Store) -> Plan:
 def _from_model(recipe: TrainRecipe, store: Store) -> Plan:
     """The starting model decides the network; the recipe decides how it is trained."""
     base = TrainedModel.read(locate_model(recipe.start_from))
-    _require_bandwidth(store, base.info.bandwidth_hz, f"the starting model ({base.info.name})")
+    require_bandwidth(store, base.info.bandwidth_hz, f"the starting model ({base.info.name})")
     changes = {key: getattr(base.network, key) for key in NETWORK_SECTIONS}
     if recipe.start_from != BUNDLED_NAME:
         changes["start_from"] = str(Path(recipe.start_from or "").resolve())
@@ -126,17 +126,8 @@ def _from_model(recipe: TrainRecipe, store: Store) -> Plan:
     return Plan(recipe.model_copy(update=changes), store, base.info.sample_rate, bandwidth_hz, base.mel_top_hz)
 
 
-def _require_bandwidth(store: Store, bandwidth_hz: int, model: str) -> None:
-    if store.lies_above(bandwidth_hz):
-        share = store.share_above(bandwidth_hz)
-        raise UsageError(
-            f"{share:.0%} of this sound's energy lies above {bandwidth_hz:,} Hz, which {model} cannot hear.\n"
-            f"Train at the data's own rate instead: esc train --recipe quick --data {store.folder}"
-        )
-
-
 def _check_size(plan: Plan) -> None:
-    if plan.recipe.model.kind == "backbone":
+    if plan.recipe.network.kind == "backbone":
         return  # timm's are all of a sane size
     with torch.device("meta"):
         parameters = count_parameters(plan.new_body())
@@ -146,14 +137,14 @@ def _check_size(plan: Plan) -> None:
 
 def _check_shapes(plan: Plan) -> None:
     recipe = plan.recipe
-    if not recipe.model.has_blocks:
+    if not recipe.network.has_blocks:
         return
     if recipe.frontend.kind == "waveform":
         frames = (recipe.crop - 17) // 4 // (plan.sample_rate // 400)
     else:
         frames = (recipe.crop - recipe.frontend.frame) // recipe.frontend.hop + 1
-    if frames // (2 if recipe.frontend.kind == "waveform" else MEL_STRIDE[1]) >> len(recipe.model.widths) < 1:
+    if frames // (2 if recipe.frontend.kind == "waveform" else MEL_STRIDE[1]) >> len(recipe.network.widths) < 1:
         raise UsageError(
-            f"{recipe.crop} samples are too few to be pooled by {len(recipe.model.widths)} blocks. "
+            f"{recipe.crop} samples are too few to be pooled by {len(recipe.network.widths)} blocks. "
             "Raise audio.window and augment.crop, or shorten model.widths."
         )

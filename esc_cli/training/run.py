@@ -26,9 +26,9 @@ from esc_cli.models.build import count_parameters
 from esc_cli.parallel import current_rank
 from esc_cli.progress import Meter, spoken_duration
 from esc_cli.recipe.schema import TrainRecipe
-from esc_cli.runs import LOG_FILE, RUNS_FOLDER, Run
+from esc_cli.runs import LOG_FILE, Run
 from esc_cli.training.features import load_features
-from esc_cli.training.finish import calibrated, unfinished_folds
+from esc_cli.training.finish import calibrated, model_name, run_and_store, shortest_seconds, unfinished_folds
 from esc_cli.training.hardware import (
     SINGLE_PROCESS,
     Hardware,
@@ -42,7 +42,6 @@ from esc_cli.training.plan import Plan, make_plan
 
 _WARM_UP_STEPS, _TIMED_STEPS = 4, 8
 _LONG_SECONDS = 2 * 3600
-_SHORTEST_SECONDS = 0.1
 
 
 def train(
@@ -58,9 +57,7 @@ def train(
     hardware = choose_hardware(resources, recipe.train.precision)
     if hardware.device.type == "cuda" and ranks.size > 1 and current_rank().local_count > torch.cuda.device_count():
         raise UsageError("Ranks that train one model need a GPU each. To fill one GPU, use --jobs without torchrun.")
-    run = Run(out or RUNS_FOLDER / f"{store.folder.resolve().name}-{recipe.name}")
-    if (recorded := recipe.provenance.get("data_fingerprint")) and run.was_trained_on(str(recorded)):
-        store = store.as_of(recorded)  # a run's own recipe resumes it on the labels that it began with
+    run, store = run_and_store(recipe, store, out)
     plan = make_plan(recipe, store)
     parameters = count_parameters(plan.new_body())  # a network that cannot be built should leave no folder
     several = [f"{count} {unit}" for count, unit in ((ranks.size, "ranks"), (resources.jobs, "jobs")) if count > 1]
@@ -118,7 +115,7 @@ def _write_model(trainer: Trainer, run: Run, meter: Meter) -> None:
     plan, fold = trainer.plan, trainer.fold
     recipe, store, segments = plan.recipe, plan.store, plan.training_segments(fold)
     info = ModelInfo(
-        name=f"{recipe.name}, trained on {store.name}" + ("" if fold is None else f" without fold {fold}"),
+        name=model_name(recipe, store, fold),
         classes=store.classes,
         task=plan.task.name,
         sample_rate=plan.sample_rate,
@@ -127,7 +124,7 @@ def _write_model(trainer: Trainer, run: Run, meter: Meter) -> None:
         windows=recipe.audio.windows,
         fill=recipe.audio.fill,
         parameters=count_parameters(trainer.body),
-        shortest_seconds=min(_SHORTEST_SECONDS, min(s.length for s in segments if s.labels) / store.sample_rate / 2),
+        shortest_seconds=shortest_seconds(store, segments),
         thresholds=[default_threshold(plan.task, len(store.classes))] * len(store.classes),
     )
     if fold is None:

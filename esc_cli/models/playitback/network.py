@@ -44,11 +44,11 @@ class PlayItBack(Body):
         self.config, self.analysis, bands, finest = config, recipe.analysis, recipe.frontend.bands, recipe.analysis.hop
         self.hops = [(recipe.frontend.hop - index * config.hop_step) / finest for index in range(config.replays + 1)]
         self.encoder = (
-            ConvEncoder(recipe.model, bands, len(self.hops))
+            ConvEncoder(recipe.network, bands, len(self.hops))
             if config.encoder == "convolutional"
             else MViTEncoder(config.encoder, bands, recipe.audio.window // recipe.frontend.hop + 1)
         )
-        self.decoder, self.dropout = Decoder(self.encoder.channels, config), nn.Dropout(recipe.model.dropout)
+        self.decoder, self.dropout = Decoder(self.encoder.channels, config), nn.Dropout(recipe.network.dropout)
         self.slots = nn.ModuleList(
             SlotAttention(self.encoder.channels, config.positions, config.slot_iterations) for _ in self.hops[1:]
         )

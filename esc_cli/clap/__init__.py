@@ -1,0 +1,1 @@
+"""CLAP, a pretrained encoder that maps sound and English text into one space."""
