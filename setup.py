@@ -28,7 +28,7 @@ setup(
     install_requires=requirements("predict") + requirements("train"),
     extras_require={
         "backbones": ["timm>=1.0.21"],
-        "dev": ["hypothesis", "import-linter", "mypy", "pandas-stubs", "pytest", "ruff", "types-PyYAML"],
+        "dev": ["hypothesis", "import-linter>=2.18", "mypy", "pandas-stubs", "pytest", "ruff", "types-PyYAML"],
     },
     entry_points={"console_scripts": ["esc = esc_cli.commands:main"]},
 )

@@ -26,14 +26,16 @@ from esc_cli.parallel import ordered_map
 NOISE = "noise"
 # The vocabulary's names that are right for a class, where its own name is not the only one.
 RIGHT = {
-    "insects": "insect buzzing", "chirping_birds": "birdsong", "crackling_fire": "fire", "water_drops": "water dripping",
-    "pouring_water": "water pouring, tap running", "toilet_flush": "toilet flushing", "thunderstorm": "thunder, rain",
-    "crying_baby": "baby crying", "laughing": "laughter", "drinking_sipping": "drinking", "clock_tick": "clock ticking",
-    "door_wood_knock": "knocking", "door_wood_creaks": "door creaking, squeaking", "mouse_click": "mouse click, clicking",
+    "insects": "insect buzzing", "chirping_birds": "birdsong", "crackling_fire": "fire",
+    "water_drops": "water dripping", "pouring_water": "water pouring, tap running", "toilet_flush": "toilet flushing",
+    "thunderstorm": "thunder, rain", "crying_baby": "baby crying", "laughing": "laughter",
+    "drinking_sipping": "drinking", "clock_tick": "clock ticking", "door_wood_knock": "knocking",
+    "door_wood_creaks": "door creaking, squeaking", "mouse_click": "mouse click, clicking",
     "clock_alarm": "alarm clock, beeping", "train": "train, train horn, tram", "engine": "engine, truck, motorcycle",
-    "dog_bark": "dog", "drilling": "drill, circular saw, grinder", "gun_shot": "gunshot", "street_music": "music, drums",
-    "children_playing": "children playing, speech, shouting, crowd", "air_conditioner": "air conditioner, fan, hum",
-    "engine_idling": "engine, truck, bus, motorcycle, generator", NOISE: ", hum, rumble, radio static, tone",
+    "dog_bark": "dog", "drilling": "drill, circular saw, grinder", "gun_shot": "gunshot",
+    "street_music": "music, drums", "children_playing": "children playing, speech, shouting, crowd",
+    "air_conditioner": "air conditioner, fan, hum", "engine_idling": "engine, truck, bus, motorcycle, generator",
+    NOISE: ", hum, rumble, radio static, tone",
 }  # fmt: skip
 
 

@@ -13,37 +13,13 @@ RATE = 32_000
 BACKGROUND_RMS = 0.003
 # Classes of ESC-50 and UrbanSound8K that make events, and that make backgrounds.
 BRIEF = [
-    "dog",
-    "door_wood_knock",
-    "coughing",
-    "sneezing",
-    "glass_breaking",
-    "can_opening",
-    "keyboard_typing",
-    "laughing",
-    "mouse_click",
-    "car_horn",
-    "rooster",
-    "cat",
-    "door_wood_creaks",
-    "clock_alarm",
-    "footsteps",
-    "crow",
-]
+    "dog", "door_wood_knock", "coughing", "sneezing", "glass_breaking", "can_opening", "keyboard_typing", "laughing",
+    "mouse_click", "car_horn", "rooster", "cat", "door_wood_creaks", "clock_alarm", "footsteps", "crow",
+]  # fmt: skip
 STEADY = [
-    "rain",
-    "wind",
-    "sea_waves",
-    "crickets",
-    "chirping_birds",
-    "crackling_fire",
-    "train",
-    "airplane",
-    "insects",
-    "frog",
-    "air_conditioner",
-    "engine_idling",
-]
+    "rain", "wind", "sea_waves", "crickets", "chirping_birds", "crackling_fire", "train", "airplane", "insects", "frog",
+    "air_conditioner", "engine_idling",
+]  # fmt: skip
 
 _CELL = RATE // 50
 

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -43,6 +44,24 @@ def predictions(*words, exit_code=0):
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ESC_CACHE_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def converted_tiny_clap(tmp_path_factory):
+    from tests.tiny_clap import save_tiny_clap
+
+    root = tmp_path_factory.mktemp("clap")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ESC_CACHE_DIR", str(root / "cache"))
+        esc("predict", "--example", "--model", save_tiny_clap(root / "tiny-clap"))
+    return root
+
+
+@pytest.fixture
+def tiny_clap(converted_tiny_clap, in_an_empty_folder, tmp_path):
+    """The folder of a tiny random CLAP, which this test's cache holds converted."""
+    shutil.copytree(converted_tiny_clap / "cache", tmp_path / "cache", dirs_exist_ok=True)
+    return converted_tiny_clap / "tiny-clap"
 
 
 @pytest.fixture(scope="session")

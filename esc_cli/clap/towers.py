@@ -104,7 +104,7 @@ def audio_tower(
     x = tower.norm(tower.Transpose(patches), f"{name}.patch_embed.norm")
 
     # Tokens stay a flat list. `rows` says where in it each place of the image lies, so a new grouping is one Gather.
-    rows = np.arange(strips * bands * side // patch**2).reshape(-1, side // patch)
+    rows: NDArray[np.int64] = np.arange(strips * bands * side // patch**2).reshape(-1, side // patch)
     channels = len(bias)
     for stage, (depth, heads) in enumerate(zip(config.depths, config.num_attention_heads, strict=True)):
         for block in range(depth):

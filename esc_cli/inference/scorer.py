@@ -65,7 +65,7 @@ class Vote:
             return self._best
         recent = np.array(self._recent, np.float64)
         weights = (2 * recent.sum(1)).clip(1e-9, 1) ** _FOREGROUND_POWER
-        return np.maximum(self._best, weights @ recent / weights.sum(), dtype=np.float32)
+        return np.asarray(np.maximum(self._best, weights @ recent / weights.sum()), np.float32)
 
 
 class Scorer:
