@@ -80,7 +80,7 @@ def _convert_audio(original: Path, reference: Any, target: Path) -> None:
     from esc_cli.clap.towers import PEAK, SAMPLE_RATE, audio_tower
 
     extractor, config = ClapFeatureExtractor.from_pretrained(original), reference.config.audio_config
-    sound = _test_sound(extractor.chunk_length_s, SAMPLE_RATE) * PEAK
+    sound = _test_sound(extractor.max_length_s, SAMPLE_RATE) * PEAK
     resampled = soxr.resample(sound, SAMPLE_RATE, extractor.sampling_rate)
     features = extractor(resampled, sampling_rate=extractor.sampling_rate, return_tensors="pt")["input_features"]
     with torch.no_grad():

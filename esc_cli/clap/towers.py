@@ -92,7 +92,7 @@ def audio_tower(
     """
     tower, name = _Tower("audio", weight, config.layer_norm_eps), "audio_model.audio_encoder"
     side, bands, patch = config.spec_size, config.num_mel_bins, config.patch_size
-    samples = extractor.chunk_length_s * SAMPLE_RATE * strips * bands // side
+    samples = extractor.max_length_s * SAMPLE_RATE * strips * bands // side
     levels = _log_mel(tower, tower.input("waveform", [1, samples]), samples, strips * side, extractor)
     statistics = (
         tower.weight(f"{name}.batch_norm.{part}") for part in ("weight", "bias", "running_mean", "running_var")
