@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from esc_cli.audio.decode import Recording
 from esc_cli.audio.find import sound_files
@@ -66,3 +68,20 @@ def lay(scene: np.ndarray, event: np.ndarray, seconds: float, decibels: float) -
     around = scene[max(0, start - 2 * RATE) : start + 3 * RATE].std()
     scene[start : start + len(event)] += event * (around * 10 ** (decibels / 20) / event.std())
     return seconds, seconds + len(event) / RATE
+
+
+def scene_of(events: list[tuple[str, np.ndarray]], background: np.ndarray, decibels: float, slot: float = 9):
+    """A scene with each (label, samples) at a random time in a slot of its own, and each (label, start, end)."""
+    random = np.random.default_rng(0)
+    scene, placed = as_background(background, slot * (len(events) + 1)), []
+    for index, chosen in enumerate(random.permutation(len(events))):
+        label, samples = events[chosen]
+        placed.append((label, *lay(scene, samples, slot * index + random.uniform(1, 3), decibels)))
+    return scene, placed
+
+
+def count_hits(found: list, placed: list[tuple[str, float, float]]) -> np.ndarray:
+    """Hits, found and placed. A placed event is hit once at most, by an event of its class that overlaps it."""
+    overlaps = [[e.label == label and e.start < end and e.end > start for label, start, end in placed] for e in found]
+    matched = maximum_bipartite_matching(csr_array(np.array(overlaps, bool).reshape(len(found), len(placed))))
+    return np.array([(matched >= 0).sum(), len(found), len(placed)])

@@ -64,7 +64,7 @@ def test_cutting_spans_from_a_stream_is_slicing(sizes, starts_and_lengths):
 
 
 def one_frame(start, samples, probability):
-    return Window(start, samples, samples, None, None, np.zeros((1, 1)), np.array([[probability]]))
+    return Window(start, samples, samples, None, np.array([probability]), np.zeros((1, 1)), np.array([[probability]]))
 
 
 @given(strategies.lists(strategies.booleans(), max_size=30), strategies.sampled_from([0, 0.5, 1.5]))

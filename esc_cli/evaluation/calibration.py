@@ -14,6 +14,8 @@ LOWEST_THRESHOLD = 0.1
 # A few easy clips would drive the inverse temperature, and with it confidence in unknown sound, without limit.
 _INVERSE_TEMPERATURES = np.geomspace(0.4, 2.5, 31)
 _HIGHEST_QUANTILE_THRESHOLD = 0.9
+# Real recordings hold false alarms that a sample lacks, so a low threshold must save more than a clip.
+_LOW_THRESHOLD, _LOW_THRESHOLD_COST = 0.4, 1.5
 _PRIOR_CLIPS = 40  # a class's own quantile counts for half once it has this many clips
 _PARTS_OF_ONE_FOLD = 5
 
@@ -84,14 +86,16 @@ def count_reaching(peaks: Scores, thresholds: NDArray[np.float64]) -> NDArray[np
 
 def _least_error_threshold(peaks: Scores, is_class: Truth, is_background: Truth) -> float:
     """The middle of the widest gap between scores that gives the fewest misses plus false positives."""
-    edges = np.unique(np.append(peaks.astype(np.float64), [LOWEST_THRESHOLD, 1]).clip(LOWEST_THRESHOLD, 1))
+    edges = np.unique(
+        np.append(peaks.astype(np.float64), [LOWEST_THRESHOLD, _LOW_THRESHOLD, 1]).clip(LOWEST_THRESHOLD, 1)
+    )
     middles, widths = (edges[:-1] + edges[1:]) / 2, np.diff(edges)
     # In use most sound is background, so a small sample of it must not be outvoted by the class's clips.
     weight = max(1, is_class.sum() / max(1, is_background.sum()))
     hits, alarms, mix_ups = (
         count_reaching(peaks[own], middles) for own in (is_class, is_background, ~is_class & ~is_background)
     )
-    errors = is_class.sum() - hits + weight * alarms + mix_ups
+    errors = is_class.sum() - hits + weight * alarms + mix_ups + _LOW_THRESHOLD_COST * (middles < _LOW_THRESHOLD)
     best = np.lexsort((-widths, errors.round(6)))[0]
     return round(float(middles[best]), 2 - int(np.log10(widths[best])))  # as few digits as stay near the middle
 

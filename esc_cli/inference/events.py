@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 
 import numpy as np
@@ -13,11 +13,12 @@ from esc_cli.inference.scorer import Window
 from esc_cli.tasks import Scores
 
 _SLIVER = 0.125  # of a window
-_SUSTAIN = 0.6  # of its peak probability, above which an event goes on
+_SUSTAIN = 0.8  # of its peak probability, above which an event goes on
 _ENVELOPE_CELLS = 128
 _ENERGY_SHARE = 0.4
 _STANDS_OUT = 10.0  # times the window's quiet level, in power
-_MARGIN = 1.0  # frames
+_MARGIN = 0.5  # frames
+_STEADY_FRAMES = 3
 
 
 @dataclass(frozen=True, order=True)
@@ -26,6 +27,10 @@ class Event:
     end: float
     label: str
     probability: float  # the highest within it
+    # Only with levels: A-weighted dB, or None for digital silence.
+    leq: float | None = field(default=None, compare=False)
+    max: float | None = field(default=None, compare=False)
+    clipped: bool | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -106,7 +111,9 @@ def _window_hits(window: Window, thresholds: Scores) -> Iterator[_Hit]:
             if (peak := float(evidence[first:last].max())) >= thresholds[index]:
                 loud = envelope.loud_part(round((first - _MARGIN) * step), round((last + _MARGIN) * step))
                 start, end = loud or (round(first * step), min(length, round(last * step)))
-                (sharp if loud else blunt).append(_Hit(window.start + start, window.start + end, index, peak))
+                # A flicker in steady sound, which the window as a whole does not bear out, is no event.
+                if loud or last - first >= _STEADY_FRAMES or window.probabilities[index] >= thresholds[index] / 2:
+                    (sharp if loud else blunt).append(_Hit(window.start + start, window.start + end, index, peak))
         # Attention spreads a class over a window's quiet frames too.
         yield from sharp or blunt
 

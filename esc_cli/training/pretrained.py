@@ -1,6 +1,7 @@
 """`esc train` on a frozen pretrained encoder: embed each clip once, then fit a head for each fold. No torch."""
 
 import json
+from collections import defaultdict
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import islice
@@ -17,11 +18,13 @@ from esc_cli.evaluation.embeddings import Sounds, embed_once, segment_sounds
 from esc_cli.evaluation.scoring import clip_fingerprints
 from esc_cli.files import exclusive, write_bytes
 from esc_cli.inference.general import encoder_info
+from esc_cli.inference.head import smoothing
 from esc_cli.inference.model_file import ENCODER_KEY, HEARD_KEY, ModelInfo, TrainingClips
 from esc_cli.inference.scorer import audio_encoder
 from esc_cli.progress import Meter
 from esc_cli.recipe.schema import PretrainedModel, TrainRecipe
 from esc_cli.runs import Run
+from esc_cli.tasks import Scores, Truth
 from esc_cli.training.finish import (
     calibrated,
     folds_to_train,
@@ -44,6 +47,7 @@ class _Example:
     key: str  # of its sound
     segment: Segment | None  # whose labels it has; None for hiss and hum
     background: Segment | None = None  # that it is laid over
+    span: tuple[float, float] = (0, 1)  # where it then lies, as shares of the window
 
     def is_outside(self, fold: int | None) -> bool:
         return all(part is None or part.fold != fold for part in (self.segment, self.background))
@@ -64,22 +68,28 @@ def train_heads(recipe: TrainRecipe, config: PretrainedModel, store: Store, out:
     info = encoder_info(checkpoint, recipe.name, store.classes, _THRESHOLD)
     info = replace(info, task=store.task_name, bandwidth_hz=min(info.bandwidth_hz, store.bandwidth_hz))
     examples, sounds = _examples(store, info, config, recipe.seed)
-    embedded = {key: windows[:, 0].copy() for key, windows in embed_once(sounds, store, checkpoint, info, meter)}
+    of_key = defaultdict(list)
+    for example in examples:
+        of_key[example.key].append(example)
+    taught = [
+        (example, *_lessons(example, windows))
+        for key, windows in embed_once(sounds, store, checkpoint, info, meter)
+        for example in of_key[key]
+    ]
     vocabulary, task, classes = checkpoint.embed_vocabulary(), info.new_task(), np.array(store.classes)
     names, shared = checkpoint.embed_text(store.classes, cut=True) if config.names else None, vocabulary.shape[1]
 
     for fold in pending:
         meter.start("Fitting the final head" if fold is None else f"Fitting fold {fold}", None)
-        own = [example for example in examples if example.is_outside(fold)]
+        own = [lesson for lesson in taught if lesson[0].is_outside(fold)]
         segments = [segment for segment in store.segments if segment.fold != fold]
-        rows = np.repeat(np.arange(len(own)), [len(embedded[example.key]) for example in own])
-        embeddings = np.concatenate([embedded[example.key] for example in own])
-        truth = np.array([np.isin(classes, e.segment.labels if e.segment else []) for e in own])[rows]
-        judged = np.array(
-            [np.isin(classes, e.segment.judged_for(store.classes) if e.segment else classes) for e in own]
-        )
+        embeddings, is_own = (np.concatenate([lesson[part] for lesson in own]) for part in (1, 2))
+        rows = np.repeat(np.arange(len(own)), [len(lesson[1]) for lesson in own])
+        sources = [lesson[0].segment for lesson in own]
+        truth = np.array([np.isin(classes, s.labels if s else []) for s in sources])[rows] & is_own[:, None]
+        judged = np.array([np.isin(classes, s.judged_for(store.classes) if s else classes) for s in sources])[rows]
         prior = None if names is None else name_prior(embeddings, truth, names, vocabulary)
-        head = fit_head(embeddings, truth, judged[rows], task, config.weight_decay, prior, shared)
+        head = fit_head(embeddings, truth, judged, task, config.weight_decay * len(rows) / len(own), prior, shared)
         if recipe.train.reject_unfamiliar and not any(map(store.is_background, segments)):
             head = rejecting_unfamiliar(head, embeddings, truth, task, shared)
         described = replace(
@@ -124,8 +134,26 @@ def _examples(store: Store, info: ModelInfo, config: PretrainedModel, seed: int)
             bed_key = bed.digest if bed else steady[int(draws[0] * len(steady))]
             key = f"{segment.digest} over {bed_key}, {seed}, {copy}"
             sounds[key] = partial(_overlay, sounds, segment.digest, bed_key, info.window, draws[1:])
-            examples.append(_Example(key, segment, bed))
+            share = min(1, segment.length / store.sample_rate * rate / info.window)
+            examples.append(_Example(key, segment, bed, (draws[2] * (1 - share), draws[2] * (1 - share) + share)))
     return examples, sounds
+
+
+def _lessons(example: _Example, windows: Scores) -> tuple[Scores, Truth]:
+    """Embeddings to learn from, and whether each has the example's labels, or else is its background.
+
+    Events are found in frames, and a class leaks into the frames around it. So frames are taught too, where it is
+    known what they hold.
+    """
+    frames = smoothing(windows.shape[1] - 1).astype(np.float32) @ windows[:, 1:]
+    centres, (start, end) = (np.arange(frames.shape[1]) + 0.5) / frames.shape[1], example.span
+    distances = np.maximum(start - centres, centres - end) * len(centres)
+    inside, outside = np.flatnonzero(distances < 0.5), np.flatnonzero(distances > 1.5)
+    if example.segment and example.segment.labels and example.span == (0, 1):
+        inside = inside[:0]  # it may be silent anywhere
+    inside, outside = (own[len(own) % 3 // 2 :: 3] for own in (inside, outside))
+    embeddings = np.concatenate([windows[:, 0], *frames[:, inside], *frames[:, outside]])
+    return embeddings, np.arange(len(embeddings)) < len(windows) * (1 + len(inside))
 
 
 def _overlay(sounds: Sounds, clip_key: str, bed_key: str, window: int, draws: np.ndarray) -> Samples:
