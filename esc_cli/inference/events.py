@@ -12,7 +12,7 @@ from esc_cli.inference.model_file import ModelInfo
 from esc_cli.inference.scorer import Window
 from esc_cli.tasks import Scores
 
-_SLIVER = 0.125  # of a window
+_SLIVERS = (0.125, 0.25)  # of a window: the hop, within these bounds
 _SUSTAIN = 0.8  # of its peak probability, above which an event goes on
 _ENVELOPE_CELLS = 128
 _ENERGY_SHARE = 0.4
@@ -65,7 +65,7 @@ def find_events(
     def lasts(hit: _Hit) -> bool:
         return hit.end - hit.start >= shortest
 
-    for hits, settled in _hits(windows, thresholds, round(info.window * _SLIVER)):
+    for hits, settled in _hits(windows, thresholds, info.window):
         for hit in hits:
             near = [own for own in growing[hit.index] if max(own.start - hit.end, hit.start - own.end) <= gap]
             starts, ends, _, probabilities = zip(*(vars(each).values() for each in (hit, *near)), strict=True)
@@ -79,7 +79,7 @@ def find_events(
         yield from sorted(map(event, filter(lasts, over)))
 
 
-def _hits(windows: Iterable[Window], thresholds: Scores, sliver: int) -> Iterator[tuple[list[_Hit], float]]:
+def _hits(windows: Iterable[Window], thresholds: Scores, length: int) -> Iterator[tuple[list[_Hit], float]]:
     """Each window's hits, and the time before which no more can start.
 
     A sliver of sound at a window's edge is easily misheard, so it is left to a neighbour that holds more of it.
@@ -88,6 +88,7 @@ def _hits(windows: Iterable[Window], thresholds: Scores, sliver: int) -> Iterato
     for window in windows:
         hits, at_edge = [hit for hit in at_edge if hit.start < window.start], []
         window_end = window.start + len(window.samples)
+        sliver = min(max(window_end - heard_until, _SLIVERS[0] * length), _SLIVERS[1] * length)
         for hit in _window_hits(window, thresholds):
             if hit.start > window_end - sliver:
                 at_edge.append(hit)
