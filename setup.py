@@ -23,6 +23,7 @@ setup(
         "esc_cli": ["py.typed", "bundled/*"],
         "esc_cli.clap": ["*.txt"],
         "esc_cli.evaluation": ["*.html"],
+        "esc_cli.survey": ["*.html"],
         "esc_cli.shipped_recipes": ["*.yaml", "tables/*.yaml"],
     },
     install_requires=requirements("predict") + requirements("train"),

@@ -43,6 +43,7 @@ class Batch:
     plots: Path | None = None
     clips: Path | None = None
     explanations: Path | None = None
+    keeps_logs: bool = False
 
     def __post_init__(self) -> None:
         if self.explanations and PLAYBACK_OUTPUTS[0] not in self.classifier.scorer.head.outputs:
@@ -128,7 +129,7 @@ class Batch:
                 raise AudioError("is a folder with no sound files in it")
             if (self.clips or self.plots) and Path(file).is_fifo():
                 raise AudioError("is a pipe, which cannot be read again for --clips or --plot")
-            found = self.classifier.classify(file, on_window=on_window)
+            found = self.classifier.classify(file, on_window=on_window, keeps_log=self.keeps_logs)
             if self.clips and found.events:
                 excerpts.save_clips(file, found, self.clips, self.classifier, self._clip_mark)
             if self.plots:

@@ -1,9 +1,10 @@
 """The Python API for prediction, which `esc predict` is built on."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -12,18 +13,23 @@ from numpy.typing import ArrayLike
 
 from esc_cli.audio.band import BandMeter
 from esc_cli.audio.decode import Recording
+from esc_cli.audio.levels import Levels, Log
+from esc_cli.audio.metered import Metered, MeteredArray, MeteredRecording
 from esc_cli.audio.samples import Samples, resample
 from esc_cli.audio.source import SampleArray, Source
 from esc_cli.audio.windows import CLIP_SECONDS
 from esc_cli.clap.checkpoint import open_checkpoint, source_of
 from esc_cli.errors import AudioError, UsageError
 from esc_cli.inference.events import Event, find_events
+from esc_cli.inference.loud import LoudEvents
 from esc_cli.inference.model_file import ModelInfo, class_index, locate_model
 from esc_cli.inference.scorer import Scorer, Vote, Window
 from esc_cli.runs import Run
 from esc_cli.tasks import Scores
 
 Sound = str | os.PathLike[str] | ArrayLike
+
+_HIGHEST_CALIBRATION_DB = 250
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,8 @@ class Prediction:
     error: str | None = None  # why part of the file could not be read
     start_time: datetime | None = None  # on the recorder's own clock
     note: str | None = None  # why some sound that was read got no label
+    levels: Levels | None = None
+    log: Log | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,12 @@ class Options:
     channel: int | None = None  # from 1; otherwise all, mixed
     top: int = 5
     min_duration: float | None = None  # seconds; shorter events are dropped
+    levels: bool | None = None  # measure A-weighted levels, and report loud sound that gets no class
+    calibration: float | None = None  # the sound pressure level of a full-scale 1 kHz sine; implies `levels`
+
+    @property
+    def has_levels(self) -> bool:
+        return bool(self.levels) or self.calibration is not None
 
 
 class _Band:
@@ -127,11 +141,17 @@ class Classifier:
         self, model: str | Path | None = None, options: Options | None = None, threads: int | None = None
     ) -> None:
         self.options = options = options or Options()
+        if options.calibration is not None and not 0 <= options.calibration <= _HIGHEST_CALIBRATION_DB:
+            raise UsageError(
+                "The calibration is the sound pressure level of a full-scale sine, such as 120: "
+                f"from 0 to {_HIGHEST_CALIBRATION_DB} dB, not {options.calibration:g}."
+            )
         self.scorer = open_model(model, _split(options.classes), threads)
         self.info = info = self.scorer.info
         self.caveat = _caveat(model, self.scorer.path, info)
         chosen = {class_index(name, info.classes, "The model") for name in _split(options.classes, info.classes)}
         self._chosen = sorted(chosen or range(len(info.classes)))
+        self.chosen_classes = [info.classes[index] for index in self._chosen]
         self._heads = [set(info.classes[head]) for head in info.new_task().heads.values()]
         self._thresholds = np.full(len(info.classes), np.inf, np.float32)
         own = np.array(info.thresholds)[self._chosen]
@@ -142,10 +162,14 @@ class Classifier:
         self._hop = None if options.hop is None else max(1, min(info.window, round(options.hop * info.sample_rate)))
 
     def classify(
-        self, sound: Sound, rate: int | None = None, on_window: Callable[[Window, float], None] = lambda *_: None
+        self,
+        sound: Sound,
+        rate: int | None = None,
+        on_window: Callable[[Window, float], None] = lambda *_: None,
+        keeps_log: bool = False,
     ) -> Prediction:
         """`on_window` hears of each scored window, and of the share of the sound that has been read."""
-        with self._open(sound, rate) as source:
+        with self._open(sound, rate, self.options.has_levels, keeps_log) as source:
             frames, band = (source.declared_seconds or np.inf) * source.rate, _Band(source, self.info)
             windows = self.scorer.score(band.blocks(), self._hop)
             return self._predict(
@@ -158,6 +182,7 @@ class Classifier:
         on_event: Callable[[Event], object],
         rate: int | None = None,
         on_start: Callable[[Event], object] = lambda _: None,
+        keeps_log: bool = False,
     ) -> Prediction:
         """Like `classify`, for live sound: `on_start` hears of each event as it begins, and `on_event` at its end."""
         heard: list[Samples] = []
@@ -168,10 +193,10 @@ class Classifier:
                     heard.append(block)
                 yield block
 
-        with self._open(sound, rate) as source:
+        with self._open(sound, rate, self.options.has_levels, keeps_log) as source:
             band = _Band(source, self.info)
             windows = self.scorer.score_live(remember_start(band.blocks()), self._hop)
-            found = self._predict(source, band, windows, on_event=on_event, on_start=on_start)
+            found = self._predict(source, band, windows, on_event=on_event, on_start=on_start, is_live=True)
         if source.frames_read > CLIP_SECONDS * source.rate:
             return found
         # It turned out to be a clip, so it gets the same answer as it would from a file.
@@ -179,9 +204,14 @@ class Classifier:
 
     def events(self, sound: Sound, rate: int | None = None) -> Iterator[Event]:
         """Events as they end, in constant memory. A damaged file raises AudioError after its last one."""
-        with self._open(sound, rate) as source:
-            band = _Band(source, self.info)
-            yield from self._events(band.screen(self.scorer.score(band.blocks(), self._hop)), source)
+        with self._open(sound, rate, self.options.has_levels) as source:
+            band, unidentified = _Band(source, self.info), deque[Event]()
+            windows = band.screen(self.scorer.score(band.blocks(), self._hop))
+            for event in self._events(windows, source, unidentified.append):
+                while unidentified:
+                    yield unidentified.popleft()
+                yield event
+            yield from unidentified
         if source.damage:
             raise AudioError(source.damage)
 
@@ -200,22 +230,35 @@ class Classifier:
         return np.stack([embedding for _, _, embedding in self.embeddings(sound, rate)])
 
     @contextmanager
-    def _open(self, sound: Sound, rate: int | None) -> Iterator[Source]:
+    def _open(self, sound: Sound, rate: int | None, metered: bool = False, keeps_log: bool = False) -> Iterator[Source]:
+        channel = self.options.channel
         if isinstance(sound, str | os.PathLike):
-            with Recording(Path(sound), self.options.channel) as recording:
+            path = Path(sound)
+            with MeteredRecording(path, channel, keeps_log) if metered else Recording(path, channel) as recording:
                 yield recording
         elif rate is None:
             raise UsageError("An array needs its sample rate: classify(samples, rate=44100).")
         else:
-            yield SampleArray(sound, rate, self.options.channel)
+            yield MeteredArray(sound, rate, channel, keeps_log) if metered else SampleArray(sound, rate, channel)
 
     def _events(
-        self, windows: Iterable[Window], source: Source, on_start: Callable[[Event], object] = lambda _: None
+        self,
+        windows: Iterable[Window],
+        source: Source,
+        on_unidentified: Callable[[Event], object],
+        on_start: Callable[[Event], object] = lambda _: None,
+        is_live: bool = False,
     ) -> Iterator[Event]:
-        rules = self._thresholds, self.options.merge_gap, self.options.min_duration or 0
-        for event in find_events(windows, self.info, *rules, on_start):
+        """Those that have a class."""
+        rules, loud = (self.options.merge_gap, self.options.min_duration or 0), None
+        if isinstance(source, Metered):
+            loud = LoudEvents(source.meter, self.options.calibration, *rules, on_unidentified, on_start, is_live)
+            windows, on_start = loud.watch(windows, self.info.sample_rate), loud.started
+        for event in find_events(windows, self.info, self._thresholds, *rules, on_start):
             if source.frames_read / source.rate >= self.info.shortest_seconds:
-                yield event
+                yield loud.ended(event) if loud else event
+        if loud:
+            loud.finish()
 
     def _predict(
         self,
@@ -225,8 +268,9 @@ class Classifier:
         on_window: Callable[[Window], object] = lambda _: None,
         on_event: Callable[[Event], object] = lambda _: None,
         on_start: Callable[[Event], object] = lambda _: None,
+        is_live: bool = False,
     ) -> Prediction:
-        classes, events = self.info.classes, []
+        classes, events = self.info.classes, list[Event]()
         vote = Vote(self.info.windows, len(classes))
 
         def voting() -> Iterator[Window]:
@@ -235,13 +279,19 @@ class Classifier:
                 on_window(window)
                 yield window
 
-        for event in self._events(voting(), source, on_start):
+        def report(event: Event) -> None:
             on_event(event)
             events.append(event)
+
+        for event in self._events(voting(), source, report, on_start, is_live):
+            report(event)
         votes, heard = vote.result.tolist(), {event.label for event in events}
         ranking = sorted(self._chosen, key=votes.__getitem__, reverse=True)
         top = [Ranked(classes[index], round(votes[index], 4)) for index in ranking[: self.options.top]]
         present = [classes[index] for index in ranking if classes[index] in heard]
         answers = (next((label for label in present if label in head), None) for head in self._heads)
         answer, duration = ";".join(filter(None, answers)) or None, round(source.frames_read / source.rate, 3)
-        return Prediction(duration, answer, top, sorted(events), source.damage, source.start_time, band.note)
+        found = Prediction(duration, answer, top, sorted(events), source.damage, source.start_time, band.note)
+        if isinstance(source, Metered):
+            return replace(found, levels=source.meter.levels(self.options.calibration), log=source.meter.log())
+        return found

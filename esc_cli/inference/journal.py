@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from esc_cli.audio.levels import Log
 from esc_cli.errors import UsageError
 from esc_cli.files import atomic, exclusive, file_digest
 from esc_cli.inference.formats import Outcome
@@ -73,13 +74,15 @@ class Journal:
 
     def recall(self, file: str) -> Outcome:
         self._file.seek(self._places[file][1])
-        return Outcome.from_record(json.loads(self._file.readline())["outcome"])
+        entry = json.loads(self._file.readline())
+        return Outcome.from_record(entry["outcome"], Log.from_record(entry["log"]) if "log" in entry else None)
 
     def record(self, outcome: Outcome, stamp_before: list[int] | None) -> None:
         # A failure may pass, as when a card is pushed back in, so it is always tried again.
         known = None if outcome.error else stamp_before
         self._places[outcome.file] = (known, self._file.seek(0, os.SEEK_END))
-        self._append({"stamp": known, "outcome": outcome.to_record()})
+        log = outcome.prediction.log if outcome.prediction else None
+        self._append({"stamp": known, "outcome": outcome.to_record(), **({"log": log.to_record()} if log else {})})
 
     @contextmanager
     def output(self) -> Iterator[Path]:

@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from esc_cli.errors import AudioError, UsageError
+from esc_cli.files import atomic
 from esc_cli.inference.batch import Batch
 from esc_cli.inference.classifier import Classifier
-from esc_cli.inference.formats import Outcome, Writer
+from esc_cli.inference.formats import Document, Outcome, Writer
 from esc_cli.inference.journal import JOURNAL_SUFFIX, Journal, open_journal
 from esc_cli.parallel import Rank
 from esc_cli.progress import Meter
@@ -23,8 +24,10 @@ def write_batch(batch: Batch, writer: Writer, out: Path | None, emit: Emit, mete
         if out:
             journal = stack.enter_context(_main_journal(batch, writer, out, wait))
             draft = stack.enter_context(journal.output())
-            encoding = writer.encoding([*batch.files, *batch.classifier.info.classes])
-            emit = stack.enter_context(draft.open("w", encoding=encoding, errors="backslashreplace", newline="")).write
+            if not isinstance(writer, Document):
+                encoding = writer.encoding([*batch.files, *batch.classifier.info.classes])
+                file = draft.open("w", encoding=encoding, errors="backslashreplace", newline="")
+                emit = stack.enter_context(file).write
         else:
             batch.claim_outputs(is_resumed=False)
         emit(writer.header())
@@ -32,6 +35,8 @@ def write_batch(batch: Batch, writer: Writer, out: Path | None, emit: Emit, mete
             emit(writer.whole(outcome))
             failures += _report(outcome, meter, is_shown=writer.shows_notes and not out)
         emit(writer.footer())
+        if isinstance(writer, Document):
+            writer.save(draft, meter)
     return failures
 
 
@@ -40,19 +45,26 @@ def write_live(classifier: Classifier, writer: Writer, out: Path | None, emit: E
     if out and out.exists():
         raise UsageError(f"{out} exists, and a live stream cannot resume. Choose another --out.")
     with ExitStack() as stack:
-        if out:
+        if out and isinstance(writer, Document):
+            draft = stack.enter_context(atomic(out))
+        elif out:
             out.parent.mkdir(parents=True, exist_ok=True)
             encoding = writer.encoding(classifier.info.classes)
             emit = stack.enter_context(out.open("x", buffering=1, encoding=encoding, newline="")).write
         emit(writer.header())
         try:
             found = classifier.follow(
-                "-", lambda event: emit(writer.event("-", event)), on_start=lambda event: emit(writer.started(event))
+                "-",
+                lambda event: emit(writer.event("-", event)),
+                on_start=lambda event: emit(writer.started(event)),
+                keeps_log=isinstance(writer, Document),
             )
             outcome = Outcome("-", found, found.error and f"Standard input {found.error}")
         except AudioError as error:
             outcome = Outcome("-", None, f"Standard input {error}")
         emit(writer.end(outcome) + writer.footer())
+        if isinstance(writer, Document):
+            writer.save(draft, meter)
     return _report(outcome, meter, is_shown=writer.shows_notes and not out)
 
 

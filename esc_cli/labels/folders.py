@@ -4,7 +4,8 @@ import hashlib
 import re
 from pathlib import Path
 
-from esc_cli.labels.record import Annotation, split_folds
+from esc_cli.files import safe_name
+from esc_cli.labels.record import UNIDENTIFIED, Annotation, split_folds
 
 _BIRDNET_BACKGROUND = ("noise", "other", "background", "silence")
 # Not anchored at its end, so that a converted or renamed copy, or a clip cut from a clip, still names its source.
@@ -21,7 +22,7 @@ def read_folders(files: list[str]) -> tuple[list[Annotation], bool]:
         folds = {}  # with no class folders inside, `train` is a sound
     depth = 1 if folds else 0
     classes = [folders[depth] if len(folders) > depth else "" for folders in paths]
-    meanings = _meanings(set(classes))
+    meanings = _meanings(set(classes)) | {safe_name(UNIDENTIFIED): [("", True)]}  # clips that are yet to be sorted
     annotations = [
         Annotation(file, label, present=present, where=file, fold=folds.get(file.partition("/")[0]))
         for file, folder in zip(files, classes, strict=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from esc_cli.errors import UsageError
-from esc_cli.labels.record import Annotation, split_folds
+from esc_cli.labels.record import UNIDENTIFIED, Annotation, split_folds
 from esc_cli.labels.table import (
     ROWS_ABOVE_HEADER,
     TIME,
@@ -73,6 +73,7 @@ _EDGE_HEADING = re.compile(r"(?!.*(date|file|path)).*\b(start|begin|onset|offset
 _TIME_HEADING = re.compile(r".*\b(start|begin|end|time|timestamp|t|secs?|seconds|ms|position|duration|length)\b")
 _SOUND_NAME = re.compile(r".+\.(wav|flac|mp3|ogg|opus|m4a|aiff?)", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"-1([.,]0*)?")
+_LEVELS = re.compile(r" \[Leq \S+ max \S+ dB(FS)?\(A\)( clipped)?\]$")  # that `--levels` puts after an Audacity label
 _POINT_SECONDS = 1.0  # the sound taken around a label that marks an instant
 
 
@@ -136,8 +137,10 @@ def annotate(rows: list[Row], labels_of: Callable[[Row], list[str]]) -> list[Ann
             start, end = offset, offset + end - start
         if (verdict := row.cells.get("present", "yes").casefold().removesuffix(".0")) not in _VERDICTS:
             raise row.error(f"present is '{row['present']}'. Write yes, no or unsure.")
-        rest = (start, end, _VERDICTS[verdict], row.where, row["group"].casefold(), _fold(row))
-        annotations += [Annotation(row["file"], label, *rest) for label in labels_of(row) or [""]]
+        rest = (row.where, row["group"].casefold(), _fold(row))
+        for label in labels_of(row) or [""]:
+            present = None if label == UNIDENTIFIED else _VERDICTS[verdict]  # neither a class nor background
+            annotations.append(Annotation(row["file"], label, start, end, present, *rest))
     if any(row["fold"] for row in rows) and (blank := next((r for r in rows if r["label"] and not r["fold"]), None)):
         raise blank.error("its fold is empty, while other rows have one. Fill in all folds, or none.")
     return annotations
@@ -227,7 +230,7 @@ def _audacity_rows(table: Table, otherwise: Columns) -> list[Row]:
         (n, line) for n, line in enumerate(table.lines if table.is_text else (), 1) if re.search(r"[^\s,;\"]", line)
     ]
     for number, line in (line for line in lines if not line[1].lstrip('" ').startswith("\\")):
-        cells = [from_text(_unquoted(tidy(cell))) for cell in _audacity_cells(line.strip())]
+        cells = [_LEVELS.sub("", from_text(_unquoted(tidy(cell)))) for cell in _audacity_cells(line.strip())]
         row = Row(f"{table.path}, row {number}", dict(zip(("start", "end", "label"), cells, strict=False)))
         are_times = [bool(TIME.fullmatch(row[column])) for column in ("start", "end")]
         if rows or all(are_times):

@@ -8,6 +8,7 @@ from unicodedata import normalize
 from esc_cli.spreadsheet import as_text
 
 TRAINING_FOLD, TEST_FOLD = 0, 1  # of a given split
+UNIDENTIFIED = "(unidentified)"  # in place of a class, for a loud sound that got none
 
 _SPLITS = {"train": "train(ing)?", "validation": "val|valid|validation|dev", "test": "test(ing)?|eval|evaluation"}
 RAVEN_HEADER = (

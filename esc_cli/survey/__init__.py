@@ -1,0 +1,1 @@
+"""What made noise, when and how loud, over many files: totals, a page and a workbook."""
