@@ -2,17 +2,18 @@
 
 Usage: python -m benchmarks.speed ESC50_FOLDER WORK_FOLDER [PART...]
 
-The parts are preparing, training, muon, whole_fold, predicting, ptfmsan and commands; by default, all. WORK_FOLDER
-keeps the inputs for the next time, about 10 GB. Set PEER_PYTHON to a Python with OpenSoundscape to time it too.
+The parts are preparing, training, muon, whole_fold, predicting, general, ptfmsan and commands; by default, all.
+WORK_FOLDER keeps the inputs for the next time, about 10 GB. Set PEER_PYTHON to a Python with OpenSoundscape to time it
+too.
 """
 
 import sys
 from pathlib import Path
 
-from benchmarks.speed import commands, muon, predicting, preparing, ptfmsan, training, whole_fold
+from benchmarks.speed import commands, general, muon, predicting, preparing, ptfmsan, training, whole_fold
 from benchmarks.speed.inputs import Inputs
 
-_MODULES = (preparing, training, muon, whole_fold, predicting, ptfmsan, commands)
+_MODULES = (preparing, training, muon, whole_fold, predicting, general, ptfmsan, commands)
 PARTS = {part.__name__.rpartition(".")[2]: part for part in _MODULES}
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """From scored windows to a timeline of events. The model's frames time each class, and loudness sharpens the edges."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -84,7 +85,7 @@ def _hits(windows: Iterable[Window], thresholds: Scores, length: int) -> Iterato
 
     A sliver of sound at a window's edge is easily misheard, so it is left to a neighbour that holds more of it.
     """
-    heard_until, at_edge = 0, list[_Hit]()
+    heard_until, left_from, at_edge = 0, -1, list[_Hit]()
     for window in windows:
         hits, at_edge = [hit for hit in at_edge if hit.start < window.start], []
         window_end = window.start + len(window.samples)
@@ -92,11 +93,11 @@ def _hits(windows: Iterable[Window], thresholds: Scores, length: int) -> Iterato
         for hit in _window_hits(window, thresholds):
             if hit.start > window_end - sliver:
                 at_edge.append(hit)
-            elif hit.end > min(heard_until, window.start + sliver) or heard_until < window.start + sliver:
+            elif hit.start > left_from or hit.end > min(heard_until, window.start + sliver):
                 hits.append(hit)
         yield hits, window.start
-        heard_until = window_end
-    yield at_edge, np.inf
+        heard_until, left_from = window_end, math.ceil(window_end - sliver)
+    yield at_edge, math.inf
 
 
 def _window_hits(window: Window, thresholds: Scores) -> Iterator[_Hit]:
