@@ -2,8 +2,10 @@
 
 >>> import esc_cli
 >>> esc_cli.Classifier().classify("bark.wav").label
+>>> esc_cli.Archive("recordings").search("a dog barking")
 """
 
+import importlib
 import os
 from typing import TYPE_CHECKING
 
@@ -12,8 +14,9 @@ from esc_cli.errors import AudioError, EscError, UsageError
 if TYPE_CHECKING:
     from esc_cli.inference.classifier import Classifier, Options, Prediction
     from esc_cli.inference.events import Event
+    from esc_cli.search.archive import Archive, Hit
 
-__all__ = ["AudioError", "Classifier", "EscError", "Event", "Options", "Prediction", "UsageError"]
+__all__ = ["Archive", "AudioError", "Classifier", "EscError", "Event", "Hit", "Options", "Prediction", "UsageError"]
 
 # onnxruntime reads this as it loads, and otherwise reports to Microsoft. Here it comes before every module of ours,
 # whichever library they reach onnxruntime through, and child processes inherit it.
@@ -24,6 +27,5 @@ def __getattr__(name: str) -> object:
     # Loaded on first use, so that `esc --help` does not wait for numpy.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from esc_cli.inference import classifier
-
-    return getattr(classifier, name)
+    module = "search.archive" if name in ("Archive", "Hit") else "inference.classifier"
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)

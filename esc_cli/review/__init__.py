@@ -1,0 +1,1 @@
+"""Checking sounds by ear in a browser, and learning a detector from the answers."""
