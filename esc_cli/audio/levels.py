@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from esc_cli.audio.samples import Samples
-from esc_cli.audio.weighting import LOOKAHEAD, a_weighted, lookback
+from esc_cli.audio.weighting import LOOKAHEAD, a_weighted_squares, lookback
 
 Powers = NDArray[np.float64]
 
@@ -23,6 +23,7 @@ _CELLS = 25  # of a tick. The Fast level is followed in these steps of 4 ms
 _CELLS_PER_SECOND = _CELLS * TICKS_PER_SECOND
 _FAST_SECONDS = 0.125
 _FLAT_CELLS = 5  # taking out the mean of each 20 ms plays down wind and all else below about 25 Hz
+_FLAT_RATE = 8000  # enough samples a second to tell the flat power, which aliasing keeps
 _FULL_SCALE = 0.99  # 8-bit sound reaches no more than 127/128
 _ROUNDING_POWER = 1e-11
 
@@ -192,12 +193,13 @@ class LevelMeter:
         edges = np.minimum(cells * self.rate // _CELLS_PER_SECOND - self._frames, frames)
         raw, seconds = held[:, memory : memory + frames], np.diff(edges[::_CELLS]) / self.rate
         scale = 2 / len(held) / self.rate
-        weighted = a_weighted(held[:, : memory + frames + LOOKAHEAD], self.rate)
-        energy = scale * _sums(np.square(weighted, out=weighted), edges).sum(0).reshape(ticks, _CELLS)
-        parts = edges[::_FLAT_CELLS]
-        squares = _sums(np.square(raw, out=weighted), parts)
-        spread = squares - _sums(raw, parts) ** 2 / np.maximum(1, np.diff(parts))
-        flat = scale * spread.clip(0).reshape(len(held), ticks, -1).sum((0, 2))
+        weighted = a_weighted_squares(held[:, : memory + frames + LOOKAHEAD], self.rate)
+        energy = scale * _sums(weighted, edges).sum(0).reshape(ticks, _CELLS)
+        stride = max(1, self.rate // _FLAT_RATE)
+        some, parts = np.ascontiguousarray(raw[:, ::stride]), -(-edges[::_FLAT_CELLS] // stride)
+        squares = _sums(np.square(some), parts)
+        spread = squares - _sums(some, parts) ** 2 / np.maximum(1, np.diff(parts))
+        flat = scale * stride * spread.clip(0).reshape(len(held), ticks, -1).sum((0, 2))
         # The FFT's rounding would put a level on digital silence.
         is_silent = ~squares.reshape(len(held), ticks, -1).any((0, 2))
         energy[is_silent & (energy.sum(1) < _ROUNDING_POWER * seconds)] = 0

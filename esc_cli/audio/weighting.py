@@ -12,7 +12,7 @@ LOOKAHEAD = 32  # frames, for the ringing that a band limit puts before an impul
 
 _POLES_HZ = (20.598997, 20.598997, 107.65265, 737.86223, 12194.217, 12194.217)
 _MEMORY_SECONDS = 0.08  # ten time constants of the lowest pole
-_SEGMENT_TAPS = 6  # an FFT of about this many filter lengths costs least for each sample
+_SEGMENTS = 4  # numpy transforms this many at once, in little more than the time of one
 
 
 def lookback(rate: int) -> int:
@@ -20,24 +20,30 @@ def lookback(rate: int) -> int:
     return round(_MEMORY_SECONDS * rate) + LOOKAHEAD
 
 
-def a_weighted(channels: Samples, rate: int) -> Samples:
+def a_weighted_squares(channels: Samples, rate: int) -> Samples:
     """Of [channels, frames]. The first `lookback` and the last `LOOKAHEAD` frames are context, and get no result."""
-    overlap, frames = lookback(rate) + LOOKAHEAD, channels.shape[1]
-    size = 1 << (min(frames, _SEGMENT_TAPS * overlap) - 1).bit_length()
+    overlap = lookback(rate) + LOOKAHEAD
+    frames = channels.shape[1] - overlap
+    size = _fast_size(-(-frames // _SEGMENTS) + overlap)
     step = size - overlap
-    padded = np.pad(channels, ((0, 0), (0, -(frames - overlap) % step)))
+    padded = np.hstack([channels, np.zeros((len(channels), _SEGMENTS * step - frames), np.float32)])
     # With its default norm, numpy would transform in double precision.
     spectra = np.fft.rfft(sliding_window_view(padded, size, axis=1)[:, ::step], norm="ortho")
     spectra *= _response(rate, size)
-    weighted = np.fft.irfft(spectra, norm="ortho")[:, :, overlap:].reshape(len(channels), -1)
-    return weighted[:, : frames - overlap].astype(np.float32, copy=False)
+    squares = np.square(np.fft.irfft(spectra, norm="ortho")[:, :, overlap:], dtype=np.float32)
+    return np.asarray(squares.reshape(len(channels), -1)[:, :frames])
+
+
+def _fast_size(least: int) -> int:
+    unit = 1 << max(0, least.bit_length() - 4)
+    return next(size for factor in (8, 9, 10, 12, 15, 16) if (size := factor * unit) >= least)
 
 
 def _analogue(hertz: NDArray[np.float64]) -> NDArray[np.complex128]:
     return np.asarray((1j * hertz) ** 4 / np.prod([1j * hertz + pole for pole in _POLES_HZ], axis=0))
 
 
-@lru_cache(16)
+@lru_cache(32)
 def _response(rate: int, size: int) -> NDArray[np.complex64]:
     taps = lookback(rate) + LOOKAHEAD + 1
     hertz = np.fft.rfftfreq(4 << taps.bit_length(), 1 / rate)

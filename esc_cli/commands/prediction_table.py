@@ -43,7 +43,8 @@ class Table(Writer):
         return f"{_title(outcome)}{self.events(outcome)}\n{_summary(found)}"
 
     def footer(self) -> str:
-        return "".join(map(self._totals, self._survey.recorders())) if len(self._survey.outcomes) > 1 else ""
+        timelines = self._survey.timelines() if len(self._survey.outcomes) > 1 else []
+        return "".join(self._totals(Totals(timeline, self._survey.log_of)) for timeline in timelines)
 
     def _totals(self, totals: Totals) -> str:
         timeline, count = totals.timeline, len(totals.timeline.files)

@@ -13,11 +13,11 @@ from esc_cli.labels.record import UNIDENTIFIED
 
 MARGIN_DB = 12.0  # above the background, A-weighted or flat: A-weighting alone hides an engine or a bass line
 BACKGROUND_SECONDS = 300  # before a moment
+BACKGROUND_SHARE = 0.3  # of the time is quieter than the background
+FAINTEST_DB = -80.0  # of full scale, as for classes
 
-_LOOKAHEAD_SECONDS = 15  # after it, so that a sound at a file's start is not its own background
-_BACKGROUND_SHARE = 0.3  # of that time is quieter than the background
+_LOOKAHEAD_SECONDS = 60  # of background, so that a sound at a file's start is not its own
 _EDGE_DB = 4.0  # under the margin, down to which a loud sound goes on
-_FAINTEST_DB = -80.0  # of full scale, as for classes
 _ECHO_SECONDS = 0.5  # around an event with a class, which belong to it
 _ECHO_POWER = 2.0  # times the event's own at that edge, above which they do not
 
@@ -106,8 +106,8 @@ class LoudEvents:
     def _excess(self, first: int, last: int) -> list[float]:
         """The decibels by which each tick passes the margin."""
         around = self._meter.powers(max(0, first - BACKGROUND_SECONDS * TICKS_PER_SECOND), last + self._lookahead)
-        rank = int(_BACKGROUND_SHARE * len(around))
-        limits = np.maximum(decibels(np.partition(around, rank, axis=0)[rank]) + MARGIN_DB, _FAINTEST_DB)
+        rank = int(BACKGROUND_SHARE * len(around))
+        limits = np.maximum(decibels(np.partition(around, rank, axis=0)[rank]) + MARGIN_DB, FAINTEST_DB)
         return list((decibels(self._meter.powers(first, last)) - limits).max(1).tolist())
 
     def _step(self, tick: int, excess: float, is_named: bool) -> None:

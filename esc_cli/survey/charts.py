@@ -35,6 +35,7 @@ _STEPS = (
     12 * HOUR,
 )
 _WIDEST_RANGE_DB = 100
+_FLAG_SIZE = (2, 7)  # hundredths of a chart. A flag that another would hide is left out
 
 
 def _step(span: float, most: int) -> float:
@@ -104,7 +105,7 @@ class Chart:
     max_area: str
     gaps: str
     dots: dict[int, str]  # by colour: the loudest event of each short stretch
-    lanes: dict[int, str]  # by colour: when it is heard, in a box of `bins` by 1
+    lanes: dict[int, str]  # by colour: how much of each bin it is heard for
     marks: list[tuple[float, str]]
     flags: list[tuple[float, float, int]]  # the loudest events, by number
 
@@ -134,7 +135,9 @@ def draw(
     shown = [heard for heard in events if heard.end > series.start and heard.start < series.start + series.span]
     for heard in shown:
         colour = colours[heard.event.label]
-        lanes[colour][slice(*within(heard))] = 1
+        first, last = within(heard)
+        edges = series.start + series.step * np.arange(first, min(last, bins) + 1)
+        lanes[colour][first:last] += np.diff(edges.clip(heard.start, heard.end))
         if heard.event.max is not None:
             at = series.place(top_of(heard))
             dot = (heard.event.max, at, colour)
@@ -142,24 +145,33 @@ def draw(
     dots: dict[int, str] = defaultdict(str)
     for level, at, colour in tops.values():
         dots[colour] += f"M{at * bins / 100:.1f} {scale.place(level):g}h.001"
-    flags = [
-        (round(series.place(top_of(heard)), 2), scale.place(heard.event.max), number)
-        for number, heard in enumerate(loudest, 1)
-        if heard.event.max is not None
-    ]
+    flags: list[tuple[float, float, int]] = []
+    for number, heard in enumerate(loudest, 1):
+        x, y = round(series.place(top_of(heard)), 2), scale.place(heard.event.max or 0)
+        if all(abs(x - other[0]) > _FLAG_SIZE[0] or abs(y - other[1]) > _FLAG_SIZE[1] for other in flags):
+            flags.append((x, y, number))
     return Chart(
         bins,
         series.step,
         scale,
-        "".join(f"M{first} 100{steps}V100z" for first, _, steps in _outlines(leq, scale)),
+        _area(leq, scale),
         "".join(f"M{first} {top:g}{steps}" for first, top, steps in _outlines(leq, scale)),
-        "".join(f"M{first} 100{steps}V100z" for first, _, steps in _outlines(peak, scale)),
+        _area(peak, scale),
         "".join(f"M{first} 0H{last}V100H{first}z" for first, last in _runs(1 - series.is_recorded)),
         dict(dots),
-        {colour: "".join(f"M{a} 0H{b}V1H{a}z" for a, b in _runs(lanes[colour])) for colour in sorted(lanes)},
+        {colour: _area(_lane_heights(lanes[colour]), Scale(0, 1)) for colour in sorted(lanes)},
         list(_marks(series, timeline)),
         flags,
     )
+
+
+def _lane_heights(seconds: Powers) -> Powers:
+    """Against the lane's own busiest bin. The briefest event still shows."""
+    return np.where(seconds > 0, 0.2 + 0.8 * seconds / max(seconds.max(), 1e-9), np.nan)
+
+
+def _area(values: Powers, scale: Scale) -> str:
+    return "".join(f"M{first} 100{steps}V100z" for first, _, steps in _outlines(values, scale))
 
 
 def _runs(flags: Powers) -> list[list[int]]:

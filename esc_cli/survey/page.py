@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from heapq import nlargest, nsmallest
 from importlib.resources import files
+from itertools import count
 from pathlib import Path
 
 import jinja2
@@ -63,7 +64,7 @@ class _Section:
 class Page(Report):
     def save(self, path: Path, meter: Meter) -> None:
         meter.start("Writing the page", None)
-        recorders = self.survey.recorders()
+        recorders = self.recorders()
         colours = _colours(recorders)
         sections = [self._section(totals, colours) for totals in recorders]
         environment = jinja2.Environment(
@@ -73,7 +74,7 @@ class Page(Report):
             "figure": lambda level: "–" if level is None else figure(level).replace("-", "−"),
             "level": self.level,
             "spoken": _length,
-            "count_of": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
+            "count_of": lambda number, noun: f"{number:,} {noun}{'' if number == 1 else 's'}",
             "number": "{:,}".format,
             "percent": _percent,
             "short": lambda file: "standard input" if file == "-" else short_name(file, self.survey.root),
@@ -107,12 +108,15 @@ class Page(Report):
         audible = (heard for heard in totals.events if heard.event.max is not None)
         loudest = nlargest(_LOUDEST, audible, lambda heard: heard.event.max or 0)
         named = (heard for heard in totals.events if heard.event.label != UNIDENTIFIED and heard not in loudest)
+        # Classes take turns, or the one with the lowest threshold would fill the list.
+        turns = defaultdict[str, Iterator[int]](count)
+        doubtful = sorted(named, key=lambda heard: heard.event.probability)
+        least_certain = nsmallest(_LEAST_CERTAIN, doubtful, lambda heard: next(turns[heard.event.label]))
 
         def drawn(series: Series, flagged: list[Heard]) -> Chart:
             return draw(series, timeline, scale, self.calibration, totals.events, colours, flagged)
 
         charts = drawn(whole, loudest), {day: drawn(series, []) for day, series in days.items()}
-        least_certain = nsmallest(_LEAST_CERTAIN, named, lambda heard: heard.event.probability)
         return _Section(totals, colours, *charts, loudest, least_certain)
 
     def _sounds(self, sections: list[_Section]) -> dict[Heard, str]:
@@ -166,8 +170,8 @@ def _length(seconds: float) -> str:
         parts = zip(divmod(round(seconds), 60), ("min", "s"), strict=True)
     else:
         parts = zip(divmod(round(seconds / 60), 60), ("h", "min"), strict=True)
-    return " ".join(f"{count:,} {unit}" for count, unit in parts if count)
+    return " ".join(f"{number:,} {unit}" for number, unit in parts if number)
 
 
 def _percent(share: float) -> str:
-    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}".replace(".0%", "%" if share in (0, 1) else ".0%")
+    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"

@@ -8,7 +8,8 @@ from esc_cli.inference.formats import Document, Outcome
 from esc_cli.inference.loud import BACKGROUND_SECONDS, MARGIN_DB
 from esc_cli.inference.model_file import BUNDLED
 from esc_cli.inference.scorer import DEFAULT_HOP
-from esc_cli.survey.totals import PERIOD_STARTS, PERIODS, Survey
+from esc_cli.survey.lasting import NEARBY_SECONDS, add_lasting_sounds
+from esc_cli.survey.totals import PERIOD_STARTS, PERIODS, Survey, Totals
 
 _CLASSES_LISTED = 20
 _FULL_BAND_RATE = 32_000
@@ -34,6 +35,12 @@ class Report(Document):
     def end(self, outcome: Outcome) -> str:
         self.survey.add(outcome)
         return ""
+
+    def recorders(self) -> list[Totals]:
+        timelines = self.survey.timelines()
+        for timeline in timelines:
+            add_lasting_sounds(timeline, self.survey.log_of, self.classifier.options)
+        return [Totals(timeline, self.survey.log_of) for timeline in timelines]
 
     def level(self, power: float | None) -> float | None:
         return level(power or 0, self.calibration)
@@ -73,11 +80,12 @@ class Report(Document):
             "Listened for": f"{classes}.",
             "Settings": f"Threshold: {threshold}. Windows of {window:.3g} s, every {hop:.3g} s. "
             f"Events of a class within {options.merge_gap:g} s are joined, but not across files.{shortest}",
-            "Trust in the classes": "Classes are a model's estimates, and nobody has checked them by ear. It misses "
+            "Trust in the classes": "Classes are a model's estimates, shown unchecked. It misses "
             "faint sound, and may give a sound that it does not know the name of one that it does. Its probabilities "
             f"were not fitted at this site. Overall levels do not depend on it. {self.classifier.caveat or ''}".strip(),
             "Unidentified events": f"Sound with no class that stands {MARGIN_DB:g} dB above the background, "
-            f"A-weighted or not. The background is that of up to {BACKGROUND_SECONDS // 60} minutes of the same file.",
+            f"A-weighted or not, of the last {BACKGROUND_SECONDS // 60} minutes and the next one. "
+            f"Sound that fills a file is judged against the files within {NEARBY_SECONDS // 60} minutes of it.",
             "Shares of energy": "All the sound during an event counts towards its class, background included. Where "
             "classes overlap, they share it equally.",
             "Times": f"On each recorder's own clock, with no time zone. Periods: {hours}. A night belongs to the day "

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from weakref import finalize
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from esc_cli.audio.levels import SILENT_DB, TICKS_PER_SECOND, Log, Powers, Tally
 from esc_cli.inference.events import Event
@@ -53,9 +54,8 @@ class Survey:
     def root(self) -> Path:
         return common_folder([outcome.file for outcome in self.outcomes])
 
-    def recorders(self) -> list["Totals"]:
-        entries = [Entry(outcome.file, outcome.prediction) for outcome in self.outcomes if outcome.prediction]
-        return [Totals(timeline, self.log_of) for timeline in timelines(entries)]
+    def timelines(self) -> list[Timeline]:
+        return timelines([Entry(outcome.file, outcome.prediction) for outcome in self.outcomes if outcome.prediction])
 
 
 class Heard(NamedTuple):
@@ -169,26 +169,28 @@ class Totals:
 
         A night belongs to the day before it.
         """
-        lengths = [(later - start) % 24 for start, later in zip(starts, (*starts[1:], starts[0]), strict=True)]
+        if not self.timeline.origin:
+            return {}
+        lengths = np.diff([*starts, starts[0]]) % 24
+        period_of = np.repeat(np.arange(len(PERIODS)), lengths)  # each hour from the day's start
         sums: dict[int, Powers] = defaultdict(lambda: np.zeros((len(PERIODS), 2)))
-        for number, hour in self.hours.items() if self.timeline.origin else ():
+        for number, hour in self.hours.items():
             day, into = divmod(number - starts[0], 24)
-            period = 0 if into < lengths[0] else 1 if into < lengths[0] + lengths[1] else 2
-            sums[day][period] += (hour.tally.energy, hour.tally.seconds)
-        rows: dict[int | None, list[Rated]] = {day: _rated(own, lengths, 1) for day, own in sums.items()}
-        if sums:
-            # A week that starts at midnight touches eight of these days, and still covers seven of each period.
-            days = max(1, math.ceil((self.timeline.end - self.timeline.start) / DAY - (1 - _WHOLE)))
-            rows[None] = _rated(np.sum(list(sums.values()), 0), lengths, days)
-        return rows
+            sums[day][period_of[into]] += (hour.tally.energy, hour.tally.seconds)
+        rows: dict[int | None, list[Rated]] = {day: _rated(own, lengths, lengths * HOUR) for day, own in sums.items()}
+
+        def passed(time: float) -> Powers:
+            days, into = divmod(time - starts[0] * HOUR, DAY)
+            return np.asarray(HOUR * (days * lengths + (into / HOUR - lengths.cumsum() + lengths).clip(0, lengths)))
+
+        # The whole survey should hold each period whenever it fell within the survey, and at least once.
+        due = np.maximum(passed(self.timeline.end) - passed(self.timeline.start), lengths * HOUR)
+        return rows | {None: _rated(sum(sums.values(), np.zeros((len(PERIODS), 2))), lengths, due)}
 
 
-def _rated(sums: Powers, lengths: list[int], days: int) -> list[Rated]:
-    rated = [
-        Rated(energy / seconds if seconds else None, min(1, seconds / (days * hours * HOUR)))
-        for (energy, seconds), hours in zip(sums.tolist(), lengths, strict=True)
-    ]
-    powers = [period.power for period in rated if period.power is not None]
-    weights = np.array(lengths) / 24 * 10 ** (np.array(_PENALTIES_DB) / 10)
-    coverage = float(np.dot([period.coverage for period in rated], lengths)) / 24
-    return [*rated, Rated(float(weights @ powers) if len(powers) == len(PERIODS) else None, coverage)]
+def _rated(sums: Powers, hours: NDArray[np.int64], due_seconds: ArrayLike) -> list[Rated]:
+    coverages = np.minimum(1, sums[:, 1] / np.asarray(due_seconds))
+    powers = [energy / seconds if seconds else None for energy, seconds in sums.tolist()]
+    weights = hours / 24 * 10 ** (np.array(_PENALTIES_DB) / 10)
+    lden = None if None in powers else float(weights @ np.array(powers))
+    return [*map(Rated, powers, coverages.tolist()), Rated(lden, float(coverages @ hours) / 24)]

@@ -36,7 +36,7 @@ _RECORDER, _FILE, _ERROR = _Column("recorder", width=20), _Column("file", width=
 class Workbook(Report):
     def save(self, path: Path, meter: Meter) -> None:
         meter.start("Writing the workbook", None)
-        recorders = self.survey.recorders()
+        recorders = self.recorders()
         book = xlsxwriter.Workbook(path, {"constant_memory": True, "use_zip64": True})
         book.set_properties({"title": _text(self.layout.title), "created": _CREATED})
         sheets = {
@@ -146,7 +146,7 @@ class Workbook(Report):
                     continue
                 timeline, file = places[outcome.file]
                 levels = (*_cells(found.levels), found.levels.clipped)
-                rest = (len(found.events), round(file.repeated, 3), outcome.error, outcome.note)
+                rest = (len(file.found.events), round(file.repeated, 3), outcome.error, outcome.note)
                 yield timeline.name, outcome.file, timeline.clock(file.start), found.duration, *levels, *rest
 
         return columns, rows()
