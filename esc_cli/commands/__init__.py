@@ -12,7 +12,7 @@ import click
 from esc_cli.errors import EscError
 from esc_cli.memory import keep_freed_memory
 
-COMMANDS = ("prepare", "train", "evaluate", "predict", "search", "export", "ablate", "mix", "recipes")
+COMMANDS = ("prepare", "train", "evaluate", "predict", "search", "review", "export", "ablate", "mix", "recipes")
 
 _INTERRUPTED = 130
 _ADVICE: dict[int | None, str] = {

@@ -55,6 +55,7 @@ class Entry(NamedTuple):
     seconds: float
     error: str | None  # why part of it could not be read
     note: str | None  # why some sound that was read has no rows
+    digest: str
 
 
 class Summary(NamedTuple):
@@ -148,7 +149,7 @@ class Index:
         blocks = (np.frombuffer(data, self.layout.window) for data in iter(lambda: packed.read(_COPY_ROWS * size), b""))
         with self._transaction() as (database, about):
             self._write(about["generation"], about["rows"], blocks)
-            entry = Entry(about["rows"], windows, seconds, error, note)
+            entry = (about["rows"], windows, seconds, error, note)
             database.execute("REPLACE INTO recordings VALUES (?, ?, ?, ?, ?, ?)", (file.digest, *entry))
             database.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?)", file)
             _set(database, rows=about["rows"] + windows)
@@ -183,7 +184,9 @@ class Index:
     def snapshot(self) -> tuple[dict[bytes, Entry], Array, Array]:
         """Each file's entry, the means and the details. They stay true whatever is written later."""
         with self._transaction() as (database, about):
-            query = "SELECT path, first, windows, seconds, error, note FROM files JOIN recordings USING (digest)"
+            query = (
+                "SELECT path, first, windows, seconds, error, note, digest FROM files JOIN recordings USING (digest)"
+            )
             return {row[0]: Entry._make(row[1:]) for row in database.execute(query)}, *self._arrays(about)
 
     def summary(self) -> Summary:

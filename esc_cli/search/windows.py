@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
 from pathlib import Path
@@ -144,33 +144,41 @@ class Windows:
         details = self.details[self._rows[number]]
         own = scores[: self._frames_in(details)]
         evidence = (1 - (own.max() - own) / max(own.max(), 1)).clip(0) ** _EVIDENCE_POWER
-        events = list(self._events([self._window(details, evidence)], _EDGE))
+        events = list(self._events([self._window(details, evidence, 1)], _EDGE))
         best = max(events, key=lambda event: event.probability, default=None)
         return best and Span(int(self.files_of(np.array(number))), best.start, best.end, float(scores.max()))
 
-    def events(self, numbers: Numbers, probabilities: Scores, threshold: float) -> Iterator[Span]:
-        """What `esc predict` would find in these windows, given their frames' probabilities, were all others quiet."""
+    def events(self, numbers: Numbers, logits: Scores, threshold: float) -> Iterator[Span]:
+        """What `esc predict` would find with a linear head that gives these windows' frames these logits."""
+        probabilities = (1 + np.tanh(np.hstack([logits, logits.mean(1, keepdims=True)]) / 2)) / 2
         is_present = probabilities.max(1) >= threshold
-        heard, nothing = dict(zip(numbers[is_present].tolist(), probabilities[is_present], strict=True)), np.zeros(1)
+        heard = dict(zip(numbers[is_present].tolist(), probabilities[is_present], strict=True))
+
+        def window(number: int) -> Window:
+            own = heard.get(number, np.zeros(2))
+            return self._window(self.details[self._rows[number]], own[:-1], own[-1])
+
         # A window's neighbours decide what becomes of the sound at its edges.
         around = np.unique(np.add.outer(numbers[is_present], [-1, 0, 1]).clip(0, len(self) - 1))
-        for file, own in groupby(zip(self.files_of(around).tolist(), around, strict=True), lambda pair: pair[0]):
+        for file, own in groupby(around.tolist(), lambda number: int(self.files_of(np.array(number)))):
             if self.entries[file].seconds >= self.info.shortest_seconds:
-                windows = (self._window(self.details[self._rows[n]], heard.get(n, nothing)) for _, n in own)
-                yield from (Span(file, e.start, e.end, e.probability) for e in sorted(self._events(windows, threshold)))
+                for event in sorted(self._events(map(window, own), threshold)):
+                    yield Span(file, event.start, event.end, event.probability)
 
-    def _events(self, windows: Iterator[Window] | Sequence[Window], threshold: float) -> Iterator[Event]:
+    def _events(self, windows: Iterable[Window], threshold: float) -> Iterator[Event]:
         return find_events(windows, self._one_class, np.array([threshold], np.float32), Options.merge_gap)
 
     def _frames_in(self, details: Records) -> int:
         """Fewer than all, where a short sound was looped to fill its window."""
         return max(1, round(self.layout.frames * int(details["length"]) / self.info.window))
 
-    def _window(self, details: Records, evidence: NDArray[np.floating]) -> Window:
+    def _window(self, details: Records, evidence: NDArray[np.floating], whole: float) -> Window:
         filled, frames = np.broadcast_to(np.float32(0), self.info.window), np.zeros((self.layout.frames, 0), np.float32)
         samples = stand_in(details) if evidence.any() else filled[: details["length"]]
         evidence = evidence[: self._frames_in(details), None].astype(np.float32)
-        return Window(int(details["start"]), samples, filled, frames[0], evidence.max(0), frames, evidence)
+        return Window(
+            int(details["start"]), samples, filled, frames[0], np.full(1, whole, np.float32), frames, evidence
+        )
 
 
 def _in_parts(rows: Records, size: int) -> list[Records]:
