@@ -264,11 +264,12 @@ def test_a_workbook_keeps_text_as_text_and_every_row(monkeypatch):
     names = ["=1+1.wav", "{=A1}.wav", "bell\a.wav", os.fsdecode(b"for\xeat.wav"), "gone.wav"]
     for name in names[:-1]:
         Path(name).write_bytes(save("x.wav", with_tones(9, (2, 1, -20))).read_bytes())
-    found = sheets(*names, *NO_CLASSES, "--title", "=2+2", exit_code=1)
+    found = sheets(*names, *NO_CLASSES, "--title", "<r>&</r>", exit_code=1)
     files = [row for name in ("Files", "Files 2", "Files 3") for row in found[name]]
     assert [row["file"] for row in files] == [*names[:2], "bell_x0007_.wav", "for\\udceat.wav", "gone.wav"]
     assert "does not exist" in files[-1]["error"] and len(found["Events 2"]) == 2 and "Events 3" not in found
     book = openpyxl.load_workbook("survey.xlsx")
+    assert book["About"]["A1"].value.strip() == "<r>&</r>"
     assert not [cell for sheet in book for row in sheet for cell in row if cell.data_type == "f"]
 
 

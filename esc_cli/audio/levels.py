@@ -228,7 +228,8 @@ class LevelMeter:
             return np.zeros(len(edges) - 1)
         own = samples[:, 2:]
         is_flat = (own == samples[:, 1:-1]) & (own == samples[:, :-2]) & (np.abs(own) >= _FULL_SCALE)
-        return _sums((np.abs(own) >= 1 if self._is_lossy else is_flat).astype(np.float32), edges).sum(0)
+        is_clipped = np.abs(own) >= 1 if self._is_lossy else is_flat
+        return np.asarray(_sums(is_clipped.astype(np.float32), edges).sum(0))
 
 
 def _continued(channels: Samples, before: int, after: int) -> Samples:

@@ -39,7 +39,7 @@ def _fast_size(least: int) -> int:
     return next(size for factor in (8, 9, 10, 12, 15, 16) if (size := factor * unit) >= least)
 
 
-def _analogue(hertz: NDArray[np.float64]) -> NDArray[np.complex128]:
+def _analogue(hertz: NDArray[np.floating]) -> NDArray[np.complex128]:
     return np.asarray((1j * hertz) ** 4 / np.prod([1j * hertz + pole for pole in _POLES_HZ], axis=0))
 
 

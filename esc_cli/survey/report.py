@@ -83,8 +83,8 @@ class Report(Document):
             "Trust in the classes": "Classes are a model's estimates, shown unchecked. It misses "
             "faint sound, and may give a sound that it does not know the name of one that it does. Its probabilities "
             f"were not fitted at this site. Overall levels do not depend on it. {self.classifier.caveat or ''}".strip(),
-            "Unidentified events": f"Sound with no class that stands {MARGIN_DB:g} dB above the background, "
-            f"A-weighted or not, of the last {BACKGROUND_SECONDS // 60} minutes and the next one. "
+            "Unidentified events": f"Sound with no class that stands {MARGIN_DB:g} dB above the background, with or "
+            f"without A-weighting. The background is taken from {BACKGROUND_SECONDS // 60} minutes before to 1 after. "
             f"Sound that fills a file is judged against the files within {NEARBY_SECONDS // 60} minutes of it.",
             "Shares of energy": "All the sound during an event counts towards its class, background included. Where "
             "classes overlap, they share it equally.",

@@ -17,7 +17,8 @@ from esc_cli.survey.totals import DAY, HOUR, Totals
 
 MAX_ROWS = 1_048_576  # of an Excel sheet
 
-_CLOCK, _SECONDS, _SHARE = "yyyy-mm-dd hh:mm:ss", "0.000", "0.0%"
+_CLOCK, _SECONDS, _SHARE, _TEXT = "yyyy-mm-dd hh:mm:ss", "0.000", "0.0%", "General"
+_ABOUT_WIDTH, _LINE_POINTS = 110, 15
 _CLASS_COLUMNS = 1000  # of the hours, well within Excel's 16,384
 _CREATED = datetime(2000, 1, 1)  # so that the same survey gives the same file
 
@@ -26,11 +27,11 @@ Row = Sequence[object]
 
 class _Column(NamedTuple):
     heading: str
-    style: str = "General"
+    style: str = "0"  # a number format
     width: int = 11
 
 
-_RECORDER, _FILE, _ERROR = _Column("recorder", width=20), _Column("file", width=42), _Column("error", width=50)
+_RECORDER, _FILE, _ERROR = _Column("recorder", _TEXT, 20), _Column("file", _TEXT, 42), _Column("error", _TEXT, 50)
 
 
 class Workbook(Report):
@@ -45,7 +46,10 @@ class Workbook(Report):
             "Days": self._days(recorders),
             "Classes": self._classes(recorders),
             "Files": self._files(recorders),
-            "About": ([_Column(self.layout.title, width=24), _Column("", "wrap", 110)], self.statement().items()),
+            "About": (
+                [_Column(self.layout.title, _TEXT, 24), _Column("", _TEXT, _ABOUT_WIDTH)],
+                self.statement().items(),
+            ),
         }
         for name, (columns, rows) in sheets.items():
             if (parts := _write(book, name, columns, iter(rows))) > 1:
@@ -60,7 +64,7 @@ class Workbook(Report):
 
     def _events(self, recorders: list[Totals]) -> tuple[list[_Column], Iterable[Row]]:
         columns = [
-            *(_RECORDER, _Column("clock time", f"{_CLOCK}.0", 22), _Column("label", width=24)),
+            *(_RECORDER, _Column("clock time", f"{_CLOCK}.0", 22), _Column("label", _TEXT, 24)),
             *(_Column("probability", "0%"), _Column("duration (s)", _SECONDS), *self._level_columns("Leq", "max")),
             *(_Column("clipped"), _FILE, _Column("start (s)", _SECONDS), _Column("end (s)", _SECONDS), _ERROR),
         ]
@@ -115,7 +119,7 @@ class Workbook(Report):
 
     def _classes(self, recorders: list[Totals]) -> tuple[list[_Column], Iterable[Row]]:
         columns = [
-            *(_RECORDER, _Column("class", width=24), _Column("events"), _Column("total (s)", "0.0")),
+            *(_RECORDER, _Column("class", _TEXT, 24), _Column("events"), _Column("total (s)", "0.0")),
             *(_Column("share of the recording", _SHARE, 13), _Column("share of energy", _SHARE)),
             *(column._replace(width=16) for column in self._level_columns("contribution to Leq", "max")),
         ]
@@ -135,7 +139,7 @@ class Workbook(Report):
         columns = [
             *(_RECORDER, _FILE, _Column("clock time", _CLOCK, 20), _Column("duration (s)", _SECONDS)),
             *(*self._level_columns(), _Column("clipped"), _Column("events")),
-            *(_Column("overlap (s)", _SECONDS), _ERROR, _Column("note", width=50)),
+            *(_Column("overlap (s)", _SECONDS), _ERROR, _Column("note", _TEXT, 50)),
         ]
         places = {file.file: (totals.timeline, file) for totals in recorders for file in totals.timeline.files}
 
@@ -157,38 +161,38 @@ def _cells(levels: Levels) -> Row:
 
 
 def _text(text: str) -> str:
-    """A file's name may hold bytes of no known encoding."""
-    return text.encode(errors="backslashreplace").decode()
+    """A file's name may hold bytes of no known encoding. And XlsxWriter takes `<r>...</r>` for markup of its own."""
+    return (f"{text} " if text.endswith("</r>") else text).encode(errors="backslashreplace").decode()
 
 
 def _write(book: xlsxwriter.Workbook, name: str, columns: list[_Column], rows: Iterator[Row]) -> int:
     """Returns how many sheets the rows took."""
-    heading = book.add_format({"bold": True, "text_wrap": True, "valign": "top", "bg_color": "#e8edf3", "bottom": 1})
-    styles = [
-        book.add_format(
-            {"valign": "top"} | ({"text_wrap": True} if column.style == "wrap" else {"num_format": column.style})
-        )
-        for column in columns
-    ]
+    is_about, headings, styles = name == "About", [], []
+    for column in columns:
+        common = {"valign": "top"} | ({"align": "left", "indent": 1} if column.style == _TEXT else {"align": "right"})
+        headings.append(book.add_format(common | {"bold": True, "text_wrap": True, "bg_color": "#e8edf3", "bottom": 1}))
+        styles.append(book.add_format(common | {"num_format": column.style, "text_wrap": is_about}))
     for part in count(1):
         sheet, last = book.add_worksheet(name if part == 1 else f"{name} {part}"), 0
         sheet.freeze_panes(1, 0)
         sheet.repeat_rows(0)
         sheet.set_landscape()
         sheet.fit_to_pages(1, 0)
-        sheet.set_row(0, 46 if name == "Days" else 32)
+        sheet.set_row(0, 3 * _LINE_POINTS)
         for at, column in enumerate(columns):
             sheet.set_column(at, at, column.width + 2)
-            sheet.write_string(0, at, _text(column.heading), heading)
+            sheet.write_string(0, at, _text(column.heading), headings[at])
         for last, row in enumerate(islice(rows, MAX_ROWS - 1), 1):
+            if is_about:  # LibreOffice does not fit the height to wrapped text
+                sheet.set_row(last, _LINE_POINTS * (len(str(row[1])) // _ABOUT_WIDTH + 1.3))
             for at, value in enumerate(row):
                 if isinstance(value, str):  # `write` would look for formulas and links in it
                     sheet.write_string(last, at, _text(value), styles[at])
                 elif isinstance(value, bool):
-                    sheet.write_boolean(last, at, value)
+                    sheet.write_string(last, at, "yes" if value else "no", styles[at])
                 elif value is not None:
                     sheet.write(last, at, value, styles[at])
-        if name != "About":
+        if not is_about:
             sheet.autofilter(0, 0, last, len(columns) - 1)
         if (following := next(rows, None)) is None:
             break
