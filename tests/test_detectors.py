@@ -61,7 +61,7 @@ def test_the_threshold_is_the_middle_of_the_gap(gap, task):
     fit = calibrate(scored)
     calibrated = fit.apply(scored)
     assert (calibrated.detected == scored.truth).all()
-    low, high = max(0.1, calibrated.peaks[20:].max()), calibrated.peaks[:20].min()
+    low, high = max(0.4, calibrated.peaks[20:].max()), calibrated.peaks[:20].min()
     assert fit.thresholds[0] == pytest.approx((low + high) / 2, abs=float(high - low) / 10)
 
 

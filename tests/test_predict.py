@@ -182,7 +182,8 @@ def test_a_label_in_another_script_is_drawn_with_a_font_that_has_it(monkeypatch)
     from fontTools.fontBuilder import FontBuilder
     from fontTools.pens.ttGlyphPen import TTGlyphPen
 
-    from esc_cli.plots import canvas, timeline
+    from esc_cli.plots import canvas
+    from esc_cli.plots.sounds import draw_timeline
 
     pen = TTGlyphPen(None)
     pen.moveTo((0, 0))
@@ -203,7 +204,7 @@ def test_a_label_in_another_script_is_drawn_with_a_font_that_has_it(monkeypatch)
     canvas._family_with.cache_clear()
     assert canvas.caption("é犬猫") == "é犬\\u732b"
     with warnings.catch_warnings(action="error"):  # matplotlib warns of each box that it draws
-        timeline.draw_timeline(Path("x.png"), "犬.wav", np.ones((9, 9), np.float32), 9, 8000, [(1, 2, "犬猫", 1)])
+        draw_timeline(Path("x.png"), "犬.wav", np.ones((9, 9), np.float32), 9, 8000, [(1, 2, "犬猫", 1)])
     canvas._family_with.cache_clear()
 
 
@@ -217,7 +218,7 @@ def test_out_holds_what_its_name_says(run, recording):
         assert rows == list(csv.DictReader(commas)) and [row["file"] for row in rows] == [recording.name] * 2 + [
             "b.wav"
         ]
-    for refused in (["y.xlsx"], ["y.HTML"], ["y.wav"], ["y.csv", "--format", "table"]):
+    for refused in (["y.ods"], ["y.PDF"], ["y.wav"], ["y.csv", "--format", "table"]):
         assert "give --out a" in esc(*words, *refused, exit_code=2).stderr.lower()
         assert not list(Path().glob("*y.*"))
 
@@ -308,7 +309,7 @@ def test_predict_needs_only_the_small_installs_libraries():
 
 def test_a_bad_model_is_named(run):
     Path("cut.onnx").write_bytes((run / "final/model.onnx").read_bytes()[:9000])
-    Path("newer.onnx").write_bytes((run / "final/model.onnx").read_bytes().replace(b'"format": 1', b'"format": 9'))
+    Path("newer.onnx").write_bytes((run / "final/model.onnx").read_bytes().replace(b'"format": 2', b'"format": 9'))
     for model, message in (
         ("cut.onnx", "damaged"),
         ("newer.onnx", "version 9"),

@@ -269,7 +269,7 @@ def folders(*names):
 def test_training_and_test_folders_are_a_split():
     store, result = folders(*(f"{split}/{name}" for split in ("Train", "test", "val") for name in ("owl", "fox")))
     assert (store.classes, store.training_fold, store.folds) == (["fox", "owl"], 0, [1])
-    assert [s.fold for s in store.segments] == [0, 0, 1, 1, 0, 0] and "--recipe finetune" in result.output
+    assert [s.fold for s in store.segments] == [0, 0, 1, 1, 0, 0] and "--recipe pretrained" in result.output
     assert folders("fold1/owl", "fold1/fox", "fold2/owl")[0].folds == [1, 2]
     assert folders("train", "test")[0].classes == ["test", "train"]
 

@@ -11,6 +11,7 @@ from esc_cli.audio.samples import Samples, sounding_span
 
 Fill = Literal["zeros", "loop"]
 
+VOTE_SECONDS = 5  # the least that one vote covers, however short a model's window
 CLIP_SECONDS = 15  # up to here a file is shown and stored as one clip; past it, as a recording with a timeline
 
 
@@ -26,14 +27,14 @@ def place_windows(
 ) -> Iterator[Piece]:
     """Windows lie `hop` apart. A sound too short for `count` of those is a clip: that many are spread over it.
 
-    Digital silence around a sound does not count towards its length.
+    So is one of up to VOTE_SECONDS. Digital silence around a sound does not count towards its length.
     """
-    longest_clip = (count - 1) * hop + (window if fill == "loop" else 0)
+    longest_clip = max(window, VOTE_SECONDS * rate, (count - 1) * hop + (window if fill == "loop" else 0))
     source, held, held_from = iter(blocks), np.zeros(0, np.float32), 0
     for block in source:
         held = np.concatenate([held, block])
         span = sounding_span(held)
-        if span.stop - span.start > max(window, longest_clip):
+        if span.stop - span.start > longest_clip:
             for start, samples in slide(chain([held], source), window, hop):
                 yield Piece(held_from + start, samples, samples, is_clip=False)
             return

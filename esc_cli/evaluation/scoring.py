@@ -99,7 +99,7 @@ class Scored:
 
     @cached_property
     def votes(self) -> Scores:
-        votes = [Vote(self.info.windows, len(self.info.classes), own).result for own in self.windows]
+        votes = [Vote(self.info, own).result for own in self.windows]
         return np.asarray(np.stack(votes) * self.is_judged)
 
     @cached_property

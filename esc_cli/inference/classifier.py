@@ -271,7 +271,7 @@ class Classifier:
         is_live: bool = False,
     ) -> Prediction:
         classes, events = self.info.classes, list[Event]()
-        vote = Vote(self.info.windows, len(classes))
+        vote = Vote(self.info)
 
         def voting() -> Iterator[Window]:
             for window in band.screen(windows):

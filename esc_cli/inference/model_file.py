@@ -75,7 +75,7 @@ class TrainingClips:
 
 def locate_model(model: str | Path | None) -> Path:
     """A model file; or a run's final model, else its first fold's; or the bundled model."""
-    path = BUNDLED if model in (None, BUNDLED_NAME) else Path(model or "")
+    path = BUNDLED if model is None or str(model) == BUNDLED_NAME else Path(model or "")
     for candidate in (path, path / MODEL_FILE, Run(path).model(None), *Run(path).fold_models().values()):
         if candidate.is_file():
             return candidate

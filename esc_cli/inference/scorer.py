@@ -1,6 +1,7 @@
 """The one window scorer, behind both `evaluate` and `predict`. It runs an encoder and a head."""
 
 import json
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from esc_cli.audio.samples import Samples, is_silent
-from esc_cli.audio.windows import Piece, place_windows, slide, window_at
+from esc_cli.audio.windows import VOTE_SECONDS, Piece, place_windows, slide, window_at
 from esc_cli.clap.checkpoint import AUDIO_FILE, Checkpoint, open_checkpoint
 from esc_cli.files import file_digest
 from esc_cli.inference.model_file import ENCODER_KEY, ModelInfo
@@ -42,15 +43,16 @@ class Window:
 
 
 class Vote:
-    """Ranks the classes of a sound of any length: by the best mean probability over `count` windows in a row.
+    """Ranks the classes of a sound of any length: by the best mean probability over a clip's worth of windows in a row.
 
     Windows that are mostly background barely count, so that more quiet changes nothing. For a clip and a model
     without a background output, this is the plain mean of the PTFMSAN paper.
     """
 
-    def __init__(self, count: int, classes: int, windows: Iterable[Scores] = ()) -> None:
+    def __init__(self, info: ModelInfo, windows: Iterable[Scores] = ()) -> None:
+        count = max(info.windows, math.ceil(VOTE_SECONDS * info.sample_rate / info.window) + 1)
         self._recent: deque[Scores] = deque(maxlen=count)
-        self._best = np.zeros(classes, np.float32)
+        self._best = np.zeros(len(info.classes), np.float32)
         for probabilities in windows:
             self.add(probabilities)
 
