@@ -70,7 +70,9 @@ def review(
             session = ArchiveReview(Archive(source, model, index, meter), subject, text, like, folder)
         meter.clear()
         server = Server(session, port)
-        say(f"{len(folder.answers):,} answer(s) so far, in {folder.labels}. To end, press Finish there or Ctrl-C here.")
+        if folder.answers:
+            say(f"Carrying on from the {len(folder.answers):,} answer(s) in {folder.labels}")
+        say("The review is at this address. To end it, press Finish there or Ctrl-C here.")
         show(server.address)
         if not no_browser:
             Thread(target=webbrowser.open, args=[server.launch_address], daemon=True).start()

@@ -22,9 +22,9 @@ from esc_cli.training.probe import fit_head
 
 THRESHOLD = 0.5
 
-_WEIGHT_DECAY = 0.1
+_WEIGHT_DECAY = 0.4
 _PRIOR_WEIGHT = 0.5  # logits for one standard deviation along the query
-_BIAS = 0.0
+_BIAS = -1.0  # a detection needs only one frame of very many to pass, so each must be surer than even odds
 _ORDINARY_FRAMES, _SUSPECT_SHARE = 256, 0.08
 _VECTORS_AN_ANSWER, _MOST_VECTORS = 3, 560
 _SCAN_WINDOWS = 2**14

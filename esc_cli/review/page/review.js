@@ -177,7 +177,7 @@ function drawLearning({ confirmed, unchecked, is_rough: isRough, precision: know
   $("confirmed").textContent = confirmed.toLocaleString();
   $("unchecked").textContent = unchecked
     ? `and ${isRough ? "roughly " : ""}${unchecked.toLocaleString()} more detected, but not checked`
-    : "No detection is unchecked.";
+    : "Nothing else is detected so far.";
   $("estimate").replaceChildren(
     ...(known ? [element("span", "figure", percent(known.share)), intervalText(known)] : ["Not known yet"]),
   );
@@ -259,6 +259,7 @@ async function change(action, body) {
 async function finish() {
   stop();
   isOver = true;
+  clearTimeout(pollTimer);
   $("finish").disabled = true;
   $("work").hidden = true;
   $("done").hidden = false;
