@@ -1,0 +1,86 @@
+"""Where events lie, the one rule for ranking classes, and live sound."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, strategies
+
+from esc_cli import Classifier, Options
+from esc_cli.audio.windows import place_windows, slide
+from esc_cli.inference.events import find_events
+from esc_cli.inference.model_file import ModelInfo
+from esc_cli.inference.scorer import Vote, Window
+from esc_cli.runtime import Session
+from tests import sounds
+
+INFO = ModelInfo("test", list(sounds.CLASSES), "single-label", sounds.RATE, 8000, 80_000, 2, "loop", 1, 0, [0.5] * 3)
+
+
+def heard(sound, *truth):
+    """The events of a model whose 16 frames a window know each (start, label, seconds)."""
+    windows = []
+    for start, samples in slide([sound], INFO.window, 60_000):
+        edges = (start + np.arange(17) * 5000) / sounds.RATE
+        frames = np.zeros((16, 3))
+        for begins, label, seconds in truth:
+            frames[(edges[1:] > begins) & (edges[:-1] < begins + seconds), sounds.CLASSES.index(label)] = 0.9
+        windows.append(Window(start, samples, samples, None, frames.mean(0), frames, frames))
+    return [(event.label, event.start, event.end) for event in sorted(find_events(windows, INFO, np.full(3, 0.5), 1.5))]
+
+
+def near(*events):
+    return [(label, pytest.approx(at, abs=0.1), pytest.approx(at + seconds, abs=0.1)) for at, label, seconds in events]
+
+
+@given(strategies.floats(1, 14))
+def test_each_class_is_timed_by_its_own_frames_wherever_the_windows_fall(start):
+    pair = (start, "sweep", 0.4), (start + 1.4, "sweep", 0.6)
+    named = pair[0], (pair[1][0], "beep", 0.6)
+    assert heard(sounds.scene(20, *pair), *named) == near(*named)
+
+
+def test_a_loud_click_nearby_neither_stretches_nor_hides_a_quiet_event():
+    sound = sounds.hiss(20, level=0.0003)
+    sound[8 * sounds.RATE :][:4800] += 0.05 * sounds.make("sweep", seconds=0.3)
+    sound[round(10.5 * sounds.RATE) :][:50] = np.resize([0.9, -0.9], 50)
+    assert heard(sound, (8, "sweep", 0.3)) == near((8, "sweep", 0.3))
+
+
+@pytest.mark.parametrize("quiet", [sounds.hiss, lambda seconds: np.zeros(seconds * sounds.RATE, np.float32)])
+def test_more_quiet_changes_neither_label_nor_probability(run, quiet):
+    classifier, sound = Classifier(run), np.concatenate([quiet(1), sounds.make("knock", 7, 2), quiet(60)])
+    found = [classifier.classify(sound[: seconds * sounds.RATE], sounds.RATE) for seconds in (8, 15, 16, 60)]
+    assert {each.label for each in found} == {"knock"}
+    assert [each.top[0].probability for each in found] == [pytest.approx(found[0].top[0].probability, abs=1e-3)] * 4
+
+
+def test_without_background_a_clip_gets_the_papers_mean_of_ten_windows():
+    paper = replace(INFO, sample_rate=20_000, window=30_225, windows=10, fill="zeros")
+    pieces = list(place_windows([np.ones(100_000, np.float32)], paper.window, 22_669, 10, "zeros", 20_000))
+    probabilities = np.random.default_rng(0).dirichlet(np.ones(3), len(pieces))
+    assert len(pieces) == 10 and Vote(paper, probabilities).result == pytest.approx(probabilities.mean(0))
+
+
+def test_silent_windows_are_not_scored(run, monkeypatch):
+    classifier, calls, original = Classifier(run), [], Session.run
+    monkeypatch.setattr(Session, "run", lambda self, inputs: calls.append(1) or original(self, inputs))
+    sound = sounds.hiss(600, level=1e-5)
+    sound[300 * sounds.RATE :][: sounds.RATE] = sounds.make("sweep")
+    assert [event.label for event in classifier.classify(sound, sounds.RATE).events] == ["sweep"]
+    assert len(calls) < 8
+
+
+def test_a_live_event_is_announced_once_as_it_starts_and_a_short_one_can_be_dropped(run):
+    sound, told = sounds.scene(20, (2, "beep", 0.4), (9, "sweep", 6)), []
+    classifier = Classifier(run, Options(min_duration=1))
+    classifier.follow(sound, lambda e: told.append(("over", e)), sounds.RATE, lambda e: told.append(("started", e)))
+    assert [(kind, event.label) for kind, event in told] == [("started", "sweep"), ("over", "sweep")]
+    (_, started), (_, over) = told
+    assert started.start == pytest.approx(9, abs=0.3) and started.end < 10.5 and over.end == pytest.approx(15, abs=0.3)
+
+
+def test_embeddings_stream_with_their_times(run):
+    classifier, sound = Classifier(run), sounds.scene(20)
+    starts, ends, vectors = zip(*classifier.embeddings(sound, sounds.RATE), strict=True)
+    assert (starts[0], ends[-1]) == (0, 20) and np.array_equal(vectors, classifier.embed(sound, sounds.RATE))
