@@ -1,9 +1,9 @@
 """How well `esc search` and `esc review` find events laid over background, and how fast they are.
 
-Usage: python -m benchmarks.search DATA_FOLDER WORK_FOLDER (tune | accuracy | speed | predict | keys)...
+Usage: python -m benchmarks.search DATA_FOLDER WORK_FOLDER (hits | answers | speed | predict | keys)...
 
 DATA_FOLDER holds esc50/, urbansound8k/, office/ and ambience/. The scenes and their indexes are kept in WORK_FOLDER.
-`tune` prints the figures of `accuracy` for scenes made from fold 1 alone, on which all constants were chosen.
+`tune-hits` and `tune-answers` print the same figures for scenes of fold 1 alone, on which all constants were chosen.
 `speed` needs 10 GB of disk.
 """
 
@@ -12,9 +12,9 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain, combinations
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +32,7 @@ from esc_cli.search.archive import Archive
 from esc_cli.search.index import Index
 
 DECIBELS, EVENT_SECONDS, SLOT_SECONDS = 10, 3.0, 9
+MEASURED, TUNED = ["office", "urban"], ["tune-esc50", "tune-urban"]
 STOPS = [10, 20, 40, 60, 100, 200]  # answers
 URBAN_BACKGROUNDS = ["air_conditioner", "engine_idling"]
 MORE_BACKGROUNDS = [
@@ -164,20 +165,23 @@ def review(archive: Archive, label: str, own: dict, out: Path, stops: list[int])
             }
 
 
-def accuracy(data: Path, work: Path, names: list[str], is_recorded: bool) -> None:
+def curves(archive: Archive, truth: dict) -> Iterator[dict]:
+    for label, own in truth.items():
+        yield from review(archive, label, own, archive.folder.with_name("reviews") / label, STOPS)
+
+
+def accuracy(data: Path, work: Path, figures: Callable, names: list[str], results: str | None = None) -> None:
+    """The mean over classes, of `first_ten` or of `curves`."""
     for name in names:
         truth = {label: own for label, own in make_scene(data, work / name).items() if len(own["examples"]) >= 3}
-        archive = Archive(work / name / "recordings", index=work / name / "index")
-        hits = pd.DataFrame(first_ten(archive, truth))
-        reviews = (review(archive, label, own, work / name / "reviews" / label, STOPS) for label, own in truth.items())
-        curve = pd.DataFrame(chain.from_iterable(reviews))
-        print(hits.pivot_table("precision", "label", "query").round(2), curve.query("answers == 60").round(2), sep="\n")
-        for results, table, key in (("search", hits, "query"), ("review", curve, "answers")):
-            means = table.groupby(key).mean(numeric_only=True).reset_index()
-            if is_recorded:
-                record(results, [{"events": name, **row} for row in means.to_dict("records")], keys=2)
-            else:
-                print(name, means.round(3), sep="\n")
+        table = pd.DataFrame(figures(Archive(work / name / "recordings", index=work / name / "index"), truth))
+        key = table.columns[0]
+        means = table.groupby(key).mean(numeric_only=True).reset_index()
+        print(name, table.pivot_table("precision", "label", key).round(2).to_string(), sep="\n")
+        if results:
+            record(results, [{"events": name, **row} for row in means.to_dict("records")], keys=2)
+        else:
+            print(means.round(3).to_string())
 
 
 def synthetic_archive(real: Archive, folder: Path, hours: int) -> None:
@@ -278,8 +282,10 @@ def keys(data: Path, work: Path) -> None:
 
 
 JOBS = {
-    "tune": partial(accuracy, names=["tune-esc50", "tune-urban"], is_recorded=False),
-    "accuracy": partial(accuracy, names=["office", "urban"], is_recorded=True),
+    "hits": partial(accuracy, figures=first_ten, names=MEASURED, results="search"),
+    "answers": partial(accuracy, figures=curves, names=MEASURED, results="review"),
+    "tune-hits": partial(accuracy, figures=first_ten, names=TUNED),
+    "tune-answers": partial(accuracy, figures=curves, names=TUNED),
     "speed": speed,
     "predict": against_predict,
     "keys": keys,

@@ -1,6 +1,6 @@
 """A detector for one class: a linear head, fitted to examples and answers on the frames of an index.
 
-`python -m benchmarks.search ... tune` shows what the constants do.
+`python -m benchmarks.search ... tune-answers` shows what the constants do.
 """
 
 import json

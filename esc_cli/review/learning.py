@@ -26,7 +26,7 @@ from esc_cli.tasks import Scores
 BATCH = 10
 LONGEST_CLIP_SECONDS = 15.0
 # The sample is drawn first, so that the others take nothing from its pool. What a kind lacks is filled with the best.
-MIX = {"sample": 2, "best": 4, "doubtful": 2, "search": 1, "anywhere": 1}
+MIX = {"sample": 2, "best": 1, "doubtful": 5, "search": 1, "anywhere": 1}
 
 _REFILL_AT = 3  # clips left, so that the next batch is ready before they run out
 _OVERLAYS = 24

@@ -10,9 +10,9 @@ from concurrent.futures import Future
 from threading import Event, Lock, Thread, Timer
 from typing import Any
 
-import waitress
-from flask import Flask, Response, abort, redirect, request
+from flask import Flask, Response, abort, jsonify, redirect, request
 from flask.typing import ResponseReturnValue
+from waitress.server import create_server
 
 from esc_cli.errors import AudioError, EscError, UsageError
 from esc_cli.review.folder import VERDICTS
@@ -43,7 +43,7 @@ class Server:
         self.app = self._app()
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of each request that has to wait
         try:
-            self._server: Any = waitress.create_server(
+            self._server: Any = create_server(
                 self.app, host=HOST, port=port, threads=8, max_request_body_size=_LARGEST_REQUEST
             )
         except OSError as error:
@@ -129,9 +129,9 @@ class Server:
         @app.post(f"{root}finish")
         def finish() -> ResponseReturnValue:
             self._finishing.set()
-            response = app.json.response(lines=self._summary.result())
+            response = jsonify(lines=self._summary.result())
             response.call_on_close(lambda: Timer(0.2, self._told.set).start())
-            return response  # type: ignore[return-value, unused-ignore]
+            return response
 
         return app
 

@@ -78,7 +78,7 @@ class Array:
 
     def __getitem__(self, rows: Any) -> Records:
         """A copy. The pages are let go, or a scan would seem to need as much memory as the file has bytes."""
-        found = np.take(self._records, rows)
+        found: Records = np.take(self._records, rows)
         if self._map and hasattr(mmap, "MADV_DONTNEED"):
             self._map.madvise(mmap.MADV_DONTNEED)
         return found
@@ -140,7 +140,7 @@ class Index:
 
     def spool(self) -> IO[bytes]:
         """For a recording's packed windows, until `add` takes them."""
-        return tempfile.SpooledTemporaryFile(2**24, dir=self.folder)
+        return tempfile.SpooledTemporaryFile(2**24, dir=str(self.folder))
 
     def add(self, file: File, packed: IO[bytes], seconds: float, error: str | None, note: str | None) -> None:
         size = self.layout.window.itemsize

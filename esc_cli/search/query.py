@@ -1,6 +1,6 @@
 """What is sought, from words or examples, and how well each frame of an archive fits it.
 
-`python -m benchmarks.search ... tune` shows what the constants do.
+`python -m benchmarks.search ... tune-hits` shows what the constants do.
 """
 
 import re
@@ -33,6 +33,7 @@ _OVERLAYS, _OVERLAY_DB = 12, (5, 15)
 _ORDINARY_WINDOWS = 192
 _SCORED_WINDOWS = 768
 _VOCABULARY_WEIGHT = 0.5  # of agreeing with the examples on what the sound is called, beside a cosine of 1
+_LOCAL_SHARE = 0.5  # of a window's surroundings that is taken out of it. All would hide a steady sound
 _FEEDBACK_WINDOWS, _FEEDBACK_WEIGHT = 5, 4.0
 
 
@@ -111,7 +112,7 @@ class Query:
     ) -> None:
         self._encoder, self._windows, self._words = encoder, windows, words
         self._own, self._shared = windows.layout.parts[0], windows.layout.parts[-1]
-        ordinary = windows.terms(windows.sample(_ORDINARY_WINDOWS))
+        ordinary = windows.terms(sample := windows.sample(_ORDINARY_WINDOWS))
         self._centre = ordinary[:, 0].mean(0)
         self.heard = np.zeros((0, 0, len(self._centre)), np.float32)  # [examples, overlays, dimensions]
         self.direction = np.zeros_like(self._centre)  # the linear part of the score
@@ -129,7 +130,7 @@ class Query:
                 both = np.vstack([np.mean(alone, 1), self.heard.mean(1)])
                 names = np.exp(RIVAL_SCALE * both[:, self._shared] @ encoder.vocabulary.T)
                 self._names = np.sqrt((names / names.sum(1, keepdims=True)).mean(0))
-        fits = self._fits(ordinary)[0]
+        fits = self._fits(ordinary, self._origins(sample))[0]
         self._mean, self._spread = fits.mean((0, 1)), fits.std((0, 1)).clip(1e-3)
 
     def best(self, count: int) -> tuple[Numbers, Scores]:
@@ -138,24 +139,29 @@ class Query:
         The best few then serve as examples too, for they have the sound as this archive holds it.
         """
         numbers = self._windows.shortlist(self.direction, max(count, _SCORED_WINDOWS))
-        scores, lengths = [], []
+        scores, lengths, origins = [], [], []
         for part in np.array_split(numbers, -(-len(numbers) // 128)):
-            fits, length = self._fits(self._windows.terms(part))
+            origins.append(self._origins(part))
+            fits, length = self._fits(self._windows.terms(part), origins[-1])
             scores.append(((fits - self._mean) / self._spread).mean(2))
             lengths.append(length)
-        first = np.concatenate(scores)
+        first, origin = np.concatenate(scores), np.concatenate(origins)
         top = np.argsort(-first.max(1))[: min(_FEEDBACK_WINDOWS, 1 + len(self._windows) // 50)]
         frames = self._windows.frames(numbers[top])[np.arange(len(top)), first[top].argmax(1)]
         feedback = np.zeros_like(self._centre)
-        feedback[self._own] = _unit(_unit((frames - self._centre)[:, self._own]).mean(0))
-        cosines = (self._windows.project(numbers, feedback) - self._centre @ feedback) / np.concatenate(lengths)
-        return numbers, first + _FEEDBACK_WEIGHT * cosines
+        feedback[self._own] = _unit(_unit(frames[:, self._own] - origin[top]).mean(0))
+        products = self._windows.project(numbers, feedback) - (origin @ feedback[self._own])[:, None]
+        return numbers, first + _FEEDBACK_WEIGHT * products / np.concatenate(lengths)
+
+    def _origins(self, numbers: Numbers) -> Scores:
+        local = self._windows.surroundings(numbers, self._own)
+        return _LOCAL_SHARE * local + (1 - _LOCAL_SHARE) * self._centre[self._own]
 
     def _lean(self, part: slice, direction: Scores, ordinary: Scores) -> None:
         products = ordinary[..., part] @ direction @ self._windows.layout.basis.T
         self.direction[part] += direction / max(float(products.std()), 1e-6)
 
-    def _fits(self, terms: Scores) -> tuple[Scores, Scores]:
+    def _fits(self, terms: Scores, origins: Scores) -> tuple[Scores, Scores]:
         """[windows, frames, one or two]: to the words and to the examples. Also each centred frame's length."""
         basis, vocabulary, fits = self._windows.layout.basis, self._encoder.vocabulary, []
 
@@ -163,7 +169,7 @@ class Query:
             return basis @ (part.reshape(-1, part.shape[2]) @ directions.T).reshape(*part.shape[:2], -1)
 
         centred = terms[..., self._own].copy()
-        centred[:, 0] -= self._centre[self._own]
+        centred[:, 0] -= origins
         lengths = np.sqrt(((basis @ (centred @ centred.mT)) * basis).sum(2).clip(1e-12))
         if vocabulary is not None:
             names = np.exp(RIVAL_SCALE * products(terms[..., self._shared], vocabulary))

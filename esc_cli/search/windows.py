@@ -26,6 +26,7 @@ SHORTLIST = 16_384  # windows whose frames are read, chosen by their means: 17 h
 _CHUNK_BYTES = 2**23  # of vectors, read at a time
 _BLOCK_BYTES = 2**17  # and turned to floats at a time, which keeps them in the CPU's cache
 _EVIDENCE_POWER, _EDGE = 2.0, 0.6  # a hit goes on while this power of its share of its best score is above that
+_AROUND = (-4, -2, 0, 2, 4)  # windows
 _SAME_EVENT = 0.8  # of a hit's score: a weaker neighbour is only its fringe
 
 
@@ -74,6 +75,13 @@ class Windows:
         """[windows, terms, dimensions]. `layout.basis` turns them to frames."""
         rows = self._rows[numbers]
         return np.concatenate([self.layout.unpack(array[rows]) for array in (self.means, self.details)], 1)
+
+    def surroundings(self, numbers: Numbers, part: slice) -> Scores:
+        """[windows, part of the dimensions]: the usual sound around each window, in its own file."""
+        files = self.files_of(numbers)[:, None]
+        around = np.add.outer(numbers, _AROUND).clip(self._firsts[files], self._firsts[files + 1] - 1)
+        means = self.layout.unpack(self.means[self._rows[around.ravel()]])[:, 0, part].reshape(*around.shape, -1)
+        return np.asarray((means.sum(1) - means.max(1) - means.min(1)) / (len(_AROUND) - 2))  # a trimmed mean
 
     def frames(self, numbers: Numbers) -> Scores:
         return self.layout.basis @ self.terms(numbers)
@@ -146,7 +154,7 @@ class Windows:
         evidence = (1 - (own.max() - own) / max(own.max(), 1)).clip(0) ** _EVIDENCE_POWER
         events = list(self._events([self._window(details, evidence, 1)], _EDGE))
         best = max(events, key=lambda event: event.probability, default=None)
-        return best and Span(int(self.files_of(np.array(number))), best.start, best.end, float(scores.max()))
+        return Span(int(self.files_of(np.array(number))), best.start, best.end, float(scores.max())) if best else None
 
     def events(self, numbers: Numbers, logits: Scores, threshold: float) -> Iterator[Span]:
         """What `esc predict` would find with a linear head that gives these windows' frames these logits."""
