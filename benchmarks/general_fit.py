@@ -116,7 +116,8 @@ def fit_names(labels: np.ndarray, embeddings: np.ndarray, wordings: np.ndarray, 
         return -np.mean([np.log(each.clip(1e-6)).mean() for each in chances])
 
     values = minimize(loss, [30, 16, 4], method="Nelder-Mead", options={"xatol": 0.05}).x
-    peaks = probabilities(*cosines(scenes.BRIEF, np.arange(len(labels)), slice(1, None)), *values).max(1)[:, :-1]
+    frames = probabilities(*cosines(scenes.BRIEF, np.arange(len(labels)), slice(1, None)), *values)[..., :-1]
+    peaks = ((frames == frames.max(2, keepdims=True)) * frames.sum(2, keepdims=True)).max(1)
     threshold = np.quantile(peaks[np.isin(labels, [*scenes.STEADY, NOISE])].max(1), 0.99)
     found = (peaks >= threshold)[truth_of[:, None] == np.array(scenes.BRIEF)].mean()
     print("NAME_SCALE {:.1f}, RIVAL_SCALE {:.1f}, NAME_BONUS {:.2f}".format(*values), f"NAME_THRESHOLD {threshold:.2f}")

@@ -30,6 +30,10 @@ class Session:
         try:
             self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         except Exception:  # onnxruntime's errors share no narrower base
+            if is_trusted and isinstance(model, Path):
+                raise UsageError(
+                    f"{model} is damaged. Delete it and repeat the command, which converts it again."
+                ) from None
             raise UsageError(
                 f"{model if isinstance(model, Path) else 'This'} is not a model file, or it is damaged. If it is part "
                 "of a run, delete it and repeat that `esc train`, which writes it again."

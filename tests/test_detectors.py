@@ -65,6 +65,22 @@ def test_the_threshold_is_the_middle_of_the_gap(gap, task):
     assert fit.thresholds[0] == pytest.approx((low + high) / 2, abs=float(high - low) / 10)
 
 
+def test_two_false_alarms_in_one_clip_are_two():
+    scored = detector([0.9, 0.9], [0.1, 0.1])
+    frames = np.zeros((4, 3 * 16, 1), np.float32)
+    frames[:2, 0] = frames[2, [0, 13, 16 + 1, 40]] = 0.9  # the middle two are one moment, in two windows
+    scored = replace(
+        scored,
+        info=replace(scored.info, sample_rate=100, window=500),
+        windows=[np.repeat(own, 3, 0) for own in scored.windows],
+        frames=list(frames),
+    )
+    found = measure(scored).detection
+    assert (found.false_alarms, found.false_alarms_per_hour) == (3, 3 / 20 * 3600)
+    assert found.false_alarms_per_hour_interval[1] > 2 * found.false_alarms_per_hour
+    assert {point.threshold: point.false_alarms for point in trade_offs(scored)["shot"]}[0.5] == 3
+
+
 def test_one_weak_example_is_given_up_to_avoid_many_false_alarms():
     scored = detector([0.3, *[0.98] * 20], [*np.linspace(0.4, 0.9, 35), *[0.01] * 100])
     found = measure(calibrate(scored).apply(scored)).detection

@@ -62,6 +62,13 @@ def test_without_background_a_clip_gets_the_papers_mean_of_ten_windows():
     assert len(pieces) == 10 and Vote(paper, probabilities).result == pytest.approx(probabilities.mean(0))
 
 
+def test_a_brief_sound_between_digital_silences_is_not_looped():
+    gated = np.zeros(90 * sounds.RATE, np.float32)
+    gated[20 * sounds.RATE :][:2000] = gated[50 * sounds.RATE :][:2000] = 0.5
+    pieces = list(place_windows(np.split(gated, 30), INFO.window, 60_000, 2, "loop", sounds.RATE))
+    assert all(np.array_equal(piece.filled, gated[piece.start :][: INFO.window]) for piece in pieces)
+
+
 def test_silent_windows_are_not_scored(run, monkeypatch):
     classifier, calls, original = Classifier(run), [], Session.run
     monkeypatch.setattr(Session, "run", lambda self, inputs: calls.append(1) or original(self, inputs))

@@ -55,7 +55,7 @@ def test_the_vocabulary_is_wide_and_has_each_wording_once():
 
 
 def test_once_converted_it_needs_no_torch_and_gives_words_back_as_typed(tiny_clap):
-    words = ["predict", "--example", "--model", tiny_clap, "--format", "jsonl", "--classes", "A Drone, =a_saw ,A Drone"]
+    words = ["predict", "--example", "--model", tiny_clap, "--format", "jsonl", "--classes", "A Drone; =a_saw ,a drone"]
     record = json.loads(without("torch transformers huggingface_hub safetensors scipy pandas", *words))
     assert sorted(rank["label"] for rank in record["top"]) == ["=a_saw", "A Drone"]
     assert json.loads(without("torch onnx tokenizers", *words)) == record  # the words are cached
@@ -106,7 +106,7 @@ def test_a_failed_download_says_what_it_wanted_and_a_mistyped_path_asks_for_none
         threading.Thread(target=server.serve_forever, daemon=True).start()
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": "hub", "HF_HUB_CACHE": "hub"}
         options = {"env": os.environ | hub | {"HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"}, "text": True}
-        typo = esc_process("predict", "--example", "--model", "runs/owls", **options)
+        typo = esc_process("predict", "--example", "--model", "runs/claps", **options)
         assert "no model file or run" in typo.stderr and not asked
         done = esc_process("predict", "--example", "--model", "general", **options)
         server.shutdown()
@@ -114,9 +114,17 @@ def test_a_failed_download_says_what_it_wanted_and_a_mistyped_path_asks_for_none
     assert done.returncode == 1 and any("365dea6" in path for path in asked) and not converted()
 
 
+def test_a_damaged_conversion_is_named_and_once_deleted_is_made_again(tiny_clap):
+    (audio := converted()[0] / "audio.onnx").write_bytes(b"cut")
+    assert "converts it again" in esc("predict", "--example", "--model", tiny_clap, exit_code=2).stderr
+    audio.unlink()
+    assert predictions("--example", "--model", tiny_clap)[0]["top"]
+
+
 def test_words_past_the_limit_and_no_words_are_refused(tiny_clap):
     words = ["predict", "--example", "--model", tiny_clap, "--classes"]
     assert "too long" in esc(*words, "a drone " * 60, exit_code=2).stderr
+    assert "English" in esc(*words, "犬", exit_code=2).stderr
     assert "names no class" in esc(*words, " , ", exit_code=2).stderr
 
 
@@ -151,6 +159,19 @@ def test_pretrained_learns_several_labels_and_background_without_torch(tiny_clap
     result = report("run")
     assert result["task"] == "multi-label" and result["mean_average_precision"] > 0.85
     assert Classifier("run").classify(sounds.hiss(30, 77), sounds.RATE).events == []
+
+
+def test_a_class_of_one_recording_spoils_no_threshold_and_a_correction_gets_a_new_run(tiny_clap):
+    sounds.class_folders(Path("sounds"), 6)
+    shutil.rmtree("sounds/sweep")
+    sounds.save(Path("sounds/sweep/long.wav"), sounds.make("sweep", seconds=60))
+    esc("prepare", "sounds")
+    train(tiny_clap)
+    assert min(Classifier("runs/sounds-pretrained").info.thresholds) > 0.4
+    Path("sounds/beep/beep0.wav").rename("sounds/knock/beep0.wav")
+    esc("prepare", "sounds")
+    assert "into runs/sounds-pretrained-2" in train(tiny_clap).stderr
+    assert "runs/sounds-pretrained-2 is already trained" in train(tiny_clap).stderr
 
 
 def test_the_test_fold_does_not_reach_a_head(tiny_clap, source):
@@ -239,6 +260,11 @@ def test_the_general_model_names_a_sound_or_says_that_it_is_none_of_the_words(ge
     assert general.classify(sounds.hiss(20), sounds.RATE).label is None
     for words, label in (("a drone,a police siren", "a police siren"), ("a drone,a chainsaw", None)):
         assert Classifier("general", Options(classes=[words])).classify(EXAMPLE_SOUND).label == label
+
+
+def test_names_for_one_sound_do_not_cancel_each_other(general):
+    names = ["an ambulance siren", "a police siren", "a fire engine siren", "a siren"]
+    assert Classifier("general", Options(classes=names)).classify(EXAMPLE_SOUND).label in names
 
 
 def test_a_two_class_model_does_not_call_a_sneeze_a_dog(general, real_data):

@@ -7,12 +7,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from esc_cli.audio.samples import Samples, sounding_span
+from esc_cli.audio.samples import Samples, join, sounding_span
 
 Fill = Literal["zeros", "loop"]
 
 VOTE_SECONDS = 5  # the least that one vote covers, however short a model's window
 CLIP_SECONDS = 15  # up to here a file is shown and stored as one clip; past it, as a recording with a timeline
+
+_LONGEST_TRIMMED_SECONDS = 120  # which are held in memory until it is known whether more sound follows
 
 
 class Piece(NamedTuple):
@@ -30,31 +32,20 @@ def place_windows(
     So is one of up to VOTE_SECONDS. Digital silence around a sound does not count towards its length.
     """
     longest_clip = max(window, VOTE_SECONDS * rate, (count - 1) * hop + (window if fill == "loop" else 0))
-    source, held, held_from = iter(blocks), np.zeros(0, np.float32), 0
+    source, held, length = iter(blocks), list[Samples](), 0
     for block in source:
-        held = np.concatenate([held, block])
-        span = sounding_span(held)
-        if span.stop - span.start > longest_clip:
-            for start, samples in slide(chain([held], source), window, hop):
-                yield Piece(held_from + start, samples, samples, is_clip=False)
+        held.append(block)
+        length += len(block)
+        span = sounding_span(join(held)) if length > longest_clip and block.any() else slice(0, 0)
+        if span.stop - span.start > longest_clip or length > _LONGEST_TRIMMED_SECONDS * rate:
+            for start, own in slide(chain(held, source), window, hop):
+                yield Piece(start, own, own if len(own) == window else window_at(own, 0, window, fill), is_clip=False)
             return
-        if len(held) - span.stop > CLIP_SECONDS * rate:
-            if span.stop:
-                yield from _clip_pieces(held, held_from, window, count, fill)
-            else:
-                silence = np.zeros(window, np.float32)
-                yield Piece(held_from, silence[: len(held)], silence, is_clip=False)
-            held, held_from = held[:0], held_from + len(held)
-    if held.any() or not held_from:
-        yield from _clip_pieces(held, held_from, window, count, fill)
-
-
-def _clip_pieces(samples: Samples, offset: int, window: int, count: int, fill: Fill) -> Iterator[Piece]:
-    span = sounding_span(samples)
-    clip = samples[span]
+    samples = join(held)
+    clip = samples[span := sounding_span(samples)]
     for start in clip_starts(len(clip), window, count, fill):
         own = clip[max(start, 0) : start + window]
-        yield Piece(offset + span.start + max(start, 0), own, window_at(clip, start, window, fill), is_clip=True)
+        yield Piece(span.start + max(start, 0), own, window_at(clip, start, window, fill), is_clip=True)
 
 
 def clip_starts(length: int, window: int, count: int, fill: Fill) -> list[int]:

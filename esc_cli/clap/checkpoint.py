@@ -3,6 +3,7 @@
 import hashlib
 import io
 import re
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,7 +45,7 @@ def source_of(model: str) -> str | None:
         return str(Path(model).resolve())
     # A mistyped path must not be sent to the hub.
     name = _HUB_NAME.fullmatch(model)
-    if name and (name["prefix"] or ("clap" in name["name"].lower() and not Path(name["owner"]).exists())):
+    if name and (name["prefix"] or (name["owner"] == "laion" and not Path("laion").exists())):
         return model.removeprefix("hf:")
     return None
 
@@ -81,7 +82,7 @@ class Checkpoint:
     def embed_text(self, names: Sequence[str], cut: bool = False) -> Vectors:
         """[names, dimensions] at unit length. They match the last values of the sound's embeddings.
 
-        A name that is too long is refused, or with `cut` shortened.
+        A name that is too long or holds no English is refused, unless `cut` says to take what there is.
         """
         kept = self.kept("text", ".npy", list(names), cut)
         if kept.exists():
@@ -103,7 +104,7 @@ def open_checkpoint(source: str, digest: str | None = None) -> Checkpoint:
 
     def cached() -> Checkpoint | None:
         known = digest or (alias.read_text() if alias.exists() else None)
-        return Checkpoint(source, known) if known and (_converted() / known).is_dir() else None
+        return Checkpoint(source, known) if known and _is_whole(_converted() / known) else None
 
     if found := cached():
         return found
@@ -119,9 +120,10 @@ def open_checkpoint(source: str, digest: str | None = None) -> Checkpoint:
                 f"The weights in {original} are damaged, or are not those that this model needs. "
                 "Restore that folder or, if it was downloaded, delete it and try again."
             )
-        if not found.folder.is_dir():
+        if not _is_whole(found.folder):
             with atomic(draft_of, keep=False) as draft:
                 convert(original, draft)
+                shutil.rmtree(found.folder, ignore_errors=True)
                 draft.rename(found.folder)
         write_text(alias, found.digest)
     return found
@@ -137,6 +139,8 @@ def _embed_text(folder: Path, names: Sequence[str], cut: bool) -> Vectors:
     tokenizer.enable_truncation(MAX_TOKENS if cut else MAX_TOKENS + 1)
 
     def embed(name: str) -> Vectors:
+        if not cut and not re.search("[A-Za-z]", name):
+            raise UsageError(f"Describe '{name}' in English words, which are all that this model reads.")
         sentences = [tokenizer.encode(prompt.format(name.replace("_", " ").strip())).ids for prompt in _PROMPTS]
         if max(map(len, sentences)) > MAX_TOKENS:
             raise UsageError(f"'{name[:40]}...' is too long. Describe a sound in a few words: the limit is about 50.")
@@ -144,6 +148,10 @@ def _embed_text(folder: Path, names: Sequence[str], cut: bool) -> Vectors:
         return np.asarray(total / np.linalg.norm(total))
 
     return np.stack(list(ordered_map(embed, names)))
+
+
+def _is_whole(folder: Path) -> bool:
+    return all((folder / name).is_file() for name in (AUDIO_FILE, TEXT_FILE, TOKENIZER_FILE))
 
 
 def _converted() -> Path:

@@ -119,7 +119,7 @@ def _convert_text(original: Path, reference: Any, target: Path) -> None:
 def _weights(folder: Path) -> Any:
     from safetensors import safe_open
 
-    stored = safe_open(folder / WEIGHTS_FILE, "pt")
+    stored: Any = safe_open(folder / WEIGHTS_FILE, "pt")
     return lambda name: stored.get_tensor(name).float().numpy()
 
 

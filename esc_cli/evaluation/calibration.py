@@ -44,8 +44,9 @@ class Calibrator:
 
     def __init__(self, scored: Scored, labelled_share: float = LABELLED_SHARE) -> None:
         self._scored, self._labelled_share = scored, labelled_share
-        # A model that was taught no background says nothing of how the final one will treat it.
-        self._usable = np.asarray(scored.truth.any(1) | scored.was_taught_background)
+        # A model that was not taught a class, or background, says nothing of how the final one will treat it.
+        is_untaught = scored.truth[:, [name in scored.untaught for name in scored.info.classes]].any(1)
+        self._usable = np.asarray((scored.truth.any(1) | scored.was_taught_background) & ~is_untaught)
         counts = np.array([len(own) for own in scored.windows])
         votes = (self._pooled(np.add, scored.windows, value) / counts[:, None] for value in _INVERSE_TEMPERATURES)
         self._losses = np.stack([scored.task.log_losses(own, scored.truth) for own in votes])

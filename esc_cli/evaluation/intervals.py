@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaincinv, ndtri, stdtrit
+from scipy.special import betaincinv, gammaincinv, ndtri, stdtrit
 
 Interval = tuple[float, float]
 Groups = NDArray[np.str_]  # each clip's
@@ -28,6 +28,11 @@ def binomial_interval(share: float, count: float) -> Interval:
     right, wrong = share * count, (1 - share) * count
     low = betaincinv(right, wrong + 1, _TAIL) if right else 0
     return float(low), float(betaincinv(right + 1, wrong, 1 - _TAIL) if wrong else 1)
+
+
+def poisson_interval(count: int) -> Interval:
+    """Garwood's 95% interval."""
+    return float(gammaincinv(count, _TAIL) if count else 0), float(gammaincinv(count + 1, 1 - _TAIL))
 
 
 def proportion_interval(right: NDArray[np.bool_ | np.float64], groups: Groups) -> Interval:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from esc_cli.evaluation.calibration import count_reaching
-from esc_cli.evaluation.intervals import Interval, proportion_interval
+from esc_cli.evaluation.intervals import Interval, poisson_interval, proportion_interval
 from esc_cli.evaluation.scoring import Scored
 from esc_cli.tasks import MultiLabel, Truth
 
@@ -56,7 +56,7 @@ class Detection:
     misses: int
     recall: float
     recall_interval: Interval
-    false_alarms: int  # background clips that were given a label
+    false_alarms: int  # events in background
     background_seconds: float
     false_alarms_per_hour: float | None  # None without background
     false_alarms_per_hour_interval: Interval | None
@@ -123,7 +123,7 @@ def measure(scored: Scored, calibrated: Scored | None = None) -> Metrics:
         clips=int(labelled.sum()),
         background_clips=int((~labelled).sum()),
         background_unlabelled=None if labelled.all() else float(right[~labelled].mean()),
-        detection=_detection(scored, predicted) if scored.is_detection else None,
+        detection=_detection(calibrated or scored, predicted) if scored.is_detection else None,
         folds=folds,
         classes=_class_results(scored, predicted),
         confused=[
@@ -146,12 +146,16 @@ def confusion_counts(scored: Scored) -> tuple[NDArray[np.int64], list[str]]:
 def trade_offs(scored: Scored) -> dict[str, list[OperatingPoint]]:
     """For each class taken alone, what a range of thresholds would find. The model's own is among them."""
     background, points = ~scored.truth.any(1), {}
-    for name, own, peaks, is_class in zip(
-        scored.info.classes, scored.info.thresholds, scored.peaks.T, scored.truth.T, strict=True
-    ):
-        thresholds = np.unique([*_THRESHOLDS_SHOWN, own])
-        counts = (count_reaching(peaks[rows], thresholds) for rows in (is_class, background, ~is_class & ~background))
-        points[name] = list(map(OperatingPoint, thresholds.tolist(), *(column.tolist() for column in counts)))
+    for c, (name, own) in enumerate(zip(scored.info.classes, scored.info.thresholds, strict=True)):
+        thresholds, peaks, is_class = np.unique([*_THRESHOLDS_SHOWN, own]), scored.peaks[:, c], scored.truth[:, c]
+        hits, mix_ups = (
+            count_reaching(peaks[rows], thresholds).tolist() for rows in (is_class, ~is_class & ~background)
+        )
+        alarms = [
+            sum([scored.count_events(i, scored.evidence[i][:, c] >= at) for i in np.flatnonzero(clips).tolist()])
+            for at, clips in zip(thresholds, background & (peaks >= thresholds[:, None]), strict=True)
+        ]
+        points[name] = list(map(OperatingPoint, thresholds.tolist(), hits, alarms, mix_ups))
     return points
 
 
@@ -188,17 +192,24 @@ def _defined(share: float) -> float | None:
 def _detection(scored: Scored, predicted: Truth) -> Detection:
     background, found = ~scored.truth.any(1), predicted[scored.truth]
     alarms, seconds = np.asarray(predicted[background].any(1)), float(scored.seconds[background].sum())
+    events = sum(
+        scored.count_events(clip, ((scored.evidence[clip] >= scored.thresholds[clip]) & scored.detected[clip]).any(1))
+        for clip in np.flatnonzero(background)[alarms]
+    )
     rate = interval = None
     if seconds:
         clips_an_hour = 3600 * len(alarms) / seconds
         low, high = proportion_interval(alarms, scored.groups[background])
-        rate, interval = float(alarms.mean()) * clips_an_hour, (low * clips_an_hour, high * clips_an_hour)
+        # Clips show how far recordings differ, but only the count shows how many alarms a clip could hold.
+        scale, (least, most) = clips_an_hour * max(1, events / max(1, alarms.sum())), poisson_interval(events)
+        rate = 3600 * events / seconds
+        interval = min(low * scale, 3600 * least / seconds), max(high * scale, 3600 * most / seconds)
     return Detection(
         hits=int(found.sum()),
         misses=int((~found).sum()),
         recall=float(found.mean()),
         recall_interval=proportion_interval(found, scored.groups[scored.truth.nonzero()[0]]),
-        false_alarms=int(alarms.sum()),
+        false_alarms=events,
         background_seconds=seconds,
         false_alarms_per_hour=rate,
         false_alarms_per_hour_interval=interval,

@@ -1,5 +1,7 @@
 """Model files run over prepared clips, through the scorer that `predict` uses; and which clips they were trained on."""
 
+from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,8 +17,9 @@ from esc_cli.data.benchmarks import FREESOUND
 from esc_cli.data.store import DATA_FOLDER, Segment, Store, find_store
 from esc_cli.errors import UsageError
 from esc_cli.evaluation.embeddings import embed_once, segment_sounds
+from esc_cli.inference.events import MERGE_GAP
 from esc_cli.inference.model_file import ModelInfo, TrainingClips
-from esc_cli.inference.scorer import Scorer, Vote, Window
+from esc_cli.inference.scorer import Scorer, Vote, Window, pieces_of
 from esc_cli.labels.record import plain_name
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
@@ -39,6 +42,7 @@ class Scored:
     clip_thresholds: NDArray[np.float64] | None = None  # [clips, classes], in place of the model's
     frames: list[Scores] | None = None  # for each segment, [frames, classes], where the model has them
     encoder: str | None = None  # its name, if it is pretrained
+    untaught: Container[str] = ()  # classes that lie in one fold, and so were scored by a model that had heard none
 
     @property
     def evidence(self) -> list[Scores]:
@@ -109,8 +113,13 @@ class Scored:
     @cached_property
     def detected(self) -> Truth:
         """As in `predict`, a class is present when any one frame, or window, reaches its threshold."""
+        return self.peaks >= self.thresholds
+
+    @cached_property
+    def thresholds(self) -> Scores:
+        """[clips, classes]"""
         thresholds = self.info.thresholds if self.clip_thresholds is None else self.clip_thresholds
-        return self.peaks >= np.array(thresholds, np.float32)
+        return np.broadcast_to(np.array(thresholds, np.float32), self.truth.shape)
 
     @cached_property
     def top_classes(self) -> Truth:
@@ -128,6 +137,17 @@ class Scored:
         """For background, the right answer is none."""
         is_true = (self.answers & self.truth).sum(1) == len(self.task.heads)
         return np.where(self.truth.any(1), is_true, ~self.answers.any(1))
+
+    def count_events(self, clip: int, is_heard: Truth) -> int:
+        """How many events `predict` would make of these rows of a clip's evidence."""
+        info, length = self.info, round(self.seconds[clip] * self.info.sample_rate)
+        if length <= info.window or len(self.windows[clip]) == 1:
+            return int(is_heard.any())
+        windows = [piece.start for piece in pieces_of([np.ones(length, np.float32)], info)]
+        steps = len(is_heard) // len(self.windows[clip])
+        starts = np.add.outer(windows, np.arange(steps) * info.window / steps).ravel()
+        gaps = np.diff(np.sort(np.resize(starts, len(is_heard))[is_heard]), prepend=-np.inf) - info.window / steps
+        return int((gaps > MERGE_GAP * info.sample_rate).sum())
 
     def describe(self, answers: Truth) -> list[tuple[list[str], float]]:
         """Each answer's class names and probability; with no answer, the probability of the best that was rejected."""
@@ -157,9 +177,10 @@ def score_folds(run: Run, store: Store, meter: Meter, only: list[int] | None = N
     """Each finished fold's model on the fold that it left out."""
     models = {fold: path for fold, path in run.fold_models().items() if only is None or fold in only}
     if not models:
+        step = "Train with `--fold all`" if store.can_hold_out else "Its data has one fold: add independent recordings"
         raise UsageError(
             f"{run} has no finished fold, so none of its own data is fit to test it on. "
-            "Train with `--fold all`, or give new labelled data with --data."
+            f"{step}, or give new labelled data with --data."
         )
     tested = [segment for segment in store.segments if segment.fold in models]
     meter.start("Scoring", len(tested))
@@ -171,7 +192,10 @@ def score_folds(run: Run, store: Store, meter: Meter, only: list[int] | None = N
         heard += len(overlapping(held_out, TrainingClips.from_metadata(scorer.metadata).fingerprints))
     truth = _truth(segments, {name: index for index, name in enumerate(store.classes)}, scorer.info)
     was_taught = len({segment.fold for segment in store.segments if not segment.labels}) > 1
-    return replace(_scored(scorer, store, segments, truth, scores, heard), was_taught_background=was_taught)
+    folds = Counter(label for label, _ in {(label, s.fold) for s in store.segments for label in s.labels})
+    untaught = {label for label, count in folds.items() if count == 1}
+    scored = _scored(scorer, store, segments, truth, scores, heard)
+    return replace(scored, was_taught_background=was_taught, untaught=untaught)
 
 
 def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:

@@ -1,6 +1,7 @@
 """The Python API for prediction, which `esc predict` is built on."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from esc_cli.audio.source import SampleArray, Source
 from esc_cli.audio.windows import CLIP_SECONDS
 from esc_cli.clap.checkpoint import open_checkpoint, source_of
 from esc_cli.errors import AudioError, UsageError
-from esc_cli.inference.events import Event, find_events
+from esc_cli.inference.events import MERGE_GAP, Event, find_events
 from esc_cli.inference.loud import LoudEvents
 from esc_cli.inference.model_file import ModelInfo, class_index, locate_model
 from esc_cli.inference.scorer import Scorer, Vote, Window
@@ -56,7 +57,7 @@ class Options:
     threshold: float | None = None  # for every class, in place of the model's own
     classes: Sequence[str] = ()  # report only these; with the general model, listen for these words
     hop: float | None = None  # seconds between the windows of a recording
-    merge_gap: float = 1.5  # seconds; events of one class that lie closer are one
+    merge_gap: float = MERGE_GAP  # seconds; events of one class that lie closer are one
     channel: int | None = None  # from 1; otherwise all, mixed
     top: int = 5
     min_duration: float | None = None  # seconds; shorter events are dropped
@@ -113,7 +114,9 @@ def open_model(model: str | Path | None, names: Sequence[str] = (), threads: int
 def _split(entries: Sequence[str], whole: Sequence[str] = ()) -> list[str]:
     """Each entry is one of `whole`, or names with commas between."""
     entries = [entries] if isinstance(entries, str) else entries
-    parts = (part for entry in entries for part in ([entry] if entry in whole else map(str.strip, entry.split(","))))
+    parts = (
+        part for entry in entries for part in ([entry] if entry in whole else map(str.strip, re.split("[,;]", entry)))
+    )
     if not (names := list(filter(None, parts))) and entries:
         raise UsageError("--classes names no class. Give names with commas between, or leave it out.")
     return names
@@ -131,7 +134,7 @@ def _caveat(model: str | Path | None, path: Path, info: ModelInfo) -> str | None
             f"{model} is unfinished: it has no final model. That of {path.parent.name} listens instead, and is "
             f"{uncalibrated}. To finish the run, repeat its `esc train` with every fold."
         )
-    return f"This model is {uncalibrated}. Only the final model of a run with all its folds is calibrated."
+    return f"This model is {uncalibrated}. Calibration needs every fold trained, and a class in two of them."
 
 
 class Classifier:

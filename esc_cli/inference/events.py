@@ -13,6 +13,8 @@ from esc_cli.inference.model_file import ModelInfo
 from esc_cli.inference.scorer import Window
 from esc_cli.tasks import Scores
 
+MERGE_GAP = 1.5  # seconds
+
 _SLIVERS = (0.125, 0.25)  # of a window: the hop, within these bounds
 _SUSTAIN = 0.8  # of its peak probability, above which an event goes on
 _ENVELOPE_CELLS = 128

@@ -14,16 +14,17 @@ from esc_cli.clap.checkpoint import GENERAL, Checkpoint, vocabulary
 from esc_cli.files import write_bytes
 from esc_cli.inference.model_file import ENCODER_KEY, HEARD_KEY, SHORTEST_SECONDS, ModelInfo
 from esc_cli.inference.scorer import audio_encoder
+from esc_cli.labels.record import plain_name
 from esc_cli.runtime import EMBEDDING, INPUT
 from esc_cli.tasks import Scores, SingleLabel
 
 VOCABULARY_SCALE, VOCABULARY_THRESHOLD = 20.9, 0.6
 NAME_SCALE = 20.2  # logits for a cosine of 1, among the user's names
 RIVAL_SCALE, NAME_BONUS = 18.7, 3.08  # and between the best of those and the vocabulary
-NAME_THRESHOLD = 0.73
+NAME_THRESHOLD = 0.8
 SYNONYM_COSINE = 0.75
 
-_VERSION = 1  # raise whenever the same constants would give another head
+_VERSION = 2  # raise whenever the same constants would give another head
 
 
 def encoder_info(checkpoint: Checkpoint, name: str, classes: list[str], threshold: float) -> ModelInfo:
@@ -47,7 +48,7 @@ def general_model(checkpoint: Checkpoint, names: Sequence[str] = ()) -> Path:
     constants = [value for name, value in globals().items() if name.isupper() and isinstance(value, int | float)]
     path = checkpoint.kept("heads", ".onnx", checkpoint, list(names), vocabulary(), constants)
     if not path.exists():
-        write_bytes(path, _build(checkpoint, list(dict.fromkeys(names))))
+        write_bytes(path, _build(checkpoint, list({plain_name(name): name for name in reversed(names)}.values())[::-1]))
     return path
 
 
@@ -65,7 +66,9 @@ def _build(checkpoint: Checkpoint, names: list[str]) -> bytes:
         classes, likeness = names, (rivals @ own.T).max(1)
         rivals = rivals[likeness <= max(SYNONYM_COSINE, likeness.min())]
         logits = layer(np.pad(own, ((0, 1), (0, 0))), NAME_SCALE)._replace(bias=np.append(0 * own[:, 0], -NAME_SCALE))
-        head = Head(logits, known=layer(own, RIVAL_SCALE, NAME_BONUS), rivals=layer(rivals, RIVAL_SCALE))
+        head = Head(
+            logits, known=layer(own, RIVAL_SCALE, NAME_BONUS), rivals=layer(rivals, RIVAL_SCALE), may_overlap=True
+        )
     else:
         labels = np.array([name for name, _ in vocabulary()])
         classes = list(dict.fromkeys(filter(None, labels.tolist())))

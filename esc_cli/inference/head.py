@@ -36,6 +36,8 @@ class Head:
     # Sound is of no class where the log-sum-exp of `rivals` passes the highest of `known`.
     known: Linear | None = None
     rivals: Linear | None = None
+    # Where classes may mean the same sound they would split its probability, so a frame's best class takes it all.
+    may_overlap: bool = False
 
     def model(self, info: ModelInfo, encoder: Session, metadata: Mapping[str, str] | None = None) -> onnx.ModelProto:
         """It takes any number of windows. `info.inverse_temperature` is applied."""
@@ -45,8 +47,10 @@ class Head:
         if FRAME_EMBEDDINGS in encoder.outputs:
             steps = encoder.outputs[FRAME_EMBEDDINGS][1]
             frames = graph.input(FRAME_EMBEDDINGS, ["windows", steps, len(self.logits.weights)])
-            smoothed = graph.MatMul(smoothing(steps), frames)
-            graph.output(FRAME_PROBABILITIES, self._probabilities(graph, smoothed, info), ["windows", steps, count])
+            found = self._probabilities(graph, graph.MatMul(smoothing(steps), frames), info)
+            if self.may_overlap:
+                found = graph.Mul(graph.Hardmax(found), graph.ReduceSum(found, [-1]))
+            graph.output(FRAME_PROBABILITIES, found, ["windows", steps, count])
         return graph.model({INFO_KEY: info.to_json(), **(metadata or {})})
 
     def _probabilities(self, graph: Graph, embeddings: str, info: ModelInfo) -> str:

@@ -1,6 +1,7 @@
 """What runs of every kind share: which models they need, and how those are described and calibrated. No torch."""
 
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from esc_cli.data.store import Segment, Store
@@ -15,10 +16,15 @@ from esc_cli.runs import RUNS_FOLDER, Run
 
 
 def run_and_store(recipe: TrainRecipe, store: Store, out: Path | None) -> tuple[Run, Store]:
-    """A run's own recipe resumes it on the labels that it began with."""
-    run = Run(out or RUNS_FOLDER / f"{store.folder.resolve().name}-{recipe.name}")
-    recorded = recipe.provenance.get("data_fingerprint")
-    return run, store.as_of(recorded) if recorded and run.was_trained_on(str(recorded)) else store
+    """A run's own recipe resumes it on the labels that it began with. Otherwise corrected data gets a new run."""
+    name, recorded = f"{store.folder.resolve().name}-{recipe.name}", recipe.provenance.get("data_fingerprint")
+    for number in count(1):
+        run = Run(out or RUNS_FOLDER / (name if number == 1 else f"{name}-{number}"))
+        if recorded and run.was_trained_on(str(recorded)):
+            return run, store.as_of(recorded)
+        if out or not run.exists() or store.as_of(run.recipe().provenance.get("data_fingerprint")) is store:
+            break
+    return run, store
 
 
 def require_bandwidth(store: Store, bandwidth_hz: int, model: str) -> None:
@@ -47,7 +53,7 @@ def unfinished_folds(run: Run, recipe: TrainRecipe, store: Store) -> list[int | 
     folds = folds_to_train(recipe, store)
     unfinished = [fold for fold in folds if not run.model(fold).exists()]
     # A final model from `--fold none` is written again once there are folds to calibrate it.
-    is_due = None in folds and None not in unfinished and (len(folds) > 1 or _can_calibrate(run, store))
+    is_due = None in folds and None not in unfinished and (bool(unfinished) or _can_calibrate(run, store))
     return [*unfinished, None] if is_due and not Scorer(run.model(None), threads=1).info.calibrated else unfinished
 
 
@@ -69,4 +75,5 @@ def calibrated(info: ModelInfo, run: Run, store: Store, labelled_share: float, m
 
 
 def _can_calibrate(run: Run, store: Store) -> bool:
-    return set(store.folds) <= set(run.fold_models())
+    is_ever_tested = len({(label, s.fold) for s in store.segments for label in s.labels}) > len(store.classes)
+    return is_ever_tested and set(store.folds) <= set(run.fold_models())
