@@ -116,7 +116,7 @@ def search(
         say("No hits: there is no sound to search.")
     elif hits and form == "table":
         given = [("--text", text), *(("--like", each) for each in like), ("--model", model), ("--index", index)]
-        say_next(["review", folder, "--name", label, *(word for pair in given if pair[1] for word in pair)])
+        say_next(["review", folder, "--name", text or "NAME", *(word for pair in given if pair[1] for word in pair)])
     if errors:
         say(f"{errors:,} file(s) could not be read in full.")
         raise SystemExit(1)

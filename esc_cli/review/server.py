@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Callable
 from concurrent.futures import Future
 from threading import Event, Lock, Thread, Timer
-from typing import Any
+from typing import Any, cast
 
 from flask import Flask, Response, abort, jsonify, redirect, request
 from flask.typing import ResponseReturnValue
@@ -43,12 +43,12 @@ class Server:
         self.app = self._app()
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of each request that has to wait
         try:
-            self._server: Any = create_server(
+            self._server = create_server(
                 self.app, host=HOST, port=port, threads=8, max_request_body_size=_LARGEST_REQUEST
             )
         except OSError as error:
             raise UsageError(f"Port {port} cannot be used: {error.strerror}. Choose another --port.") from None
-        origin = f"http://{HOST}:{self._server.effective_port}"
+        origin = f"http://{HOST}:{cast(Any, self._server).effective_port}"
         self.address = f"{origin}/{self._token}/"
         # For the browser's command line, which other users of this machine can read. It works once.
         self.launch_address = f"{origin}/{self._ticket}/"

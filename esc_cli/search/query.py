@@ -155,7 +155,7 @@ class Query:
 
     def _origins(self, numbers: Numbers) -> Scores:
         local = self._windows.surroundings(numbers, self._own)
-        return _LOCAL_SHARE * local + (1 - _LOCAL_SHARE) * self._centre[self._own]
+        return np.asarray(_LOCAL_SHARE * local + (1 - _LOCAL_SHARE) * self._centre[self._own])
 
     def _lean(self, part: slice, direction: Scores, ordinary: Scores) -> None:
         products = ordinary[..., part] @ direction @ self._windows.layout.basis.T
