@@ -18,8 +18,9 @@ def main(run: Path) -> None:
     scored = score_folds(Run(run), training_data(Run(run)), Meter())
     for fold in sorted(set(scored.folds.tolist())):
         accuracy = float(scored.is_answer_right[(scored.folds == fold) & scored.truth.any(1)].mean())
-        log = csv.DictReader((run / f"fold{fold}/log.csv").read_text().splitlines())
-        seconds = round(sum(float(epoch["seconds"]) for epoch in log))
+        seconds = ""  # a head on a frozen encoder has no log
+        if (log := run / f"fold{fold}/log.csv").exists():
+            seconds = round(sum(float(epoch["seconds"]) for epoch in csv.DictReader(log.read_text().splitlines())))
         rows.append({"recipe": recipe.name, "fold": fold, "accuracy": accuracy, "seconds": seconds})
     record("accuracy", rows, keys=2, machine=machine_of(run))
 

@@ -54,6 +54,8 @@ def machine_of(run: Path) -> str:
     """What a run was trained on, taking a CPU for this machine's."""
     trained_on = str(Run(run).recipe().provenance["hardware"])
     threads = re.match(r"CPU, (\d+)", trained_on)
+    if trained_on == "CPU":
+        return hardware()
     return hardware(int(threads[1])) if threads else trained_on
 
 

@@ -13,7 +13,7 @@ CLIPS_A_FOLD = 400
 
 
 def main() -> None:
-    table = pd.read_csv(RESULTS / "accuracy.csv")
+    table = pd.read_csv(RESULTS / "accuracy.csv").query("recipe != 'pretrained'")  # it may have heard these clips
     table["minutes"] = table.seconds / 60 * table.hardware.str.extract(r"(\d+) core")[0].astype(int)
     table["recipe"] = table.recipe.replace({"bundled": "bundled (after bundled-base)"})
     fold = table[table.fold == 1].set_index("recipe")
