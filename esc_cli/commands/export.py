@@ -20,17 +20,17 @@ def export(run: str, out: Path, int8: bool, data: Path | None, classes: tuple[st
       esc export general --classes "a drone,a chainsaw" --out guard.onnx
     """
     from esc_cli.clap.checkpoint import source_of
+    from esc_cli.export.joined import export_joined, is_joined
     from esc_cli.inference.classifier import Classifier, Options
 
     if classes and not source_of(run):
         raise click.UsageError("--classes is for `general`. A trained model keeps all of its classes.")
     scorer = Classifier(run, Options(classes=classes)).scorer
     say(f"Model: {scorer.info.name} ({scorer.path})")
-    if scorer.checkpoint:
-        from esc_cli.export.joined import export_joined
-
-        export_joined(scorer, scorer.checkpoint, out)
-        show(f"{out}: {out.stat().st_size / 1e6:.1f} MB, with the encoder inside, which is always in 8 bits")
+    if scorer.checkpoint or (is_joined(scorer.path) and not int8):
+        export_joined(scorer, out)
+        bits = ", which is always in 8 bits" if scorer.checkpoint else ""
+        show(f"{out}: {out.stat().st_size / 1e6:.1f} MB, with the encoder inside{bits}")
     elif not int8:
         from esc_cli.export.deploy import export_float
 

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from esc_cli.errors import EscError, UsageError
+from esc_cli.export.joined import is_joined
 from esc_cli.files import atomic
 from esc_cli.inference.model_file import HEARD_KEY, INFO_KEY, RECIPE_KEY, ModelInfo, TrainingClips
 from esc_cli.inference.scorer import Scorer
@@ -136,6 +137,8 @@ class TrainedModel:
         if scorer.checkpoint:
             raise UsageError(f"{path} has a frozen pretrained encoder. Use --recipe pretrained, without --from.")
         if RECIPE_KEY not in scorer.metadata:
+            if is_joined(path):
+                raise UsageError(f"{path} is a review's detector. To fine-tune or quantise, use its encoder's run.")
             raise UsageError(f"{path} is quantised, and good only for predicting. Use the run that it came from.")
         stored = json.loads(scorer.metadata[RECIPE_KEY])
         network = TrainRecipe.model_validate({key: stored[key] for key in NETWORK_SECTIONS} | {"from": str(path)})
