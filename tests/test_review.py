@@ -84,6 +84,9 @@ def test_answers_lead_to_a_model_with_which_predict_finds_what_the_table_has(car
     ]
     assert [event["start"] + 0.6 for _, event in found] == pytest.approx([at + 0.6 for at in SWEEPS] * 3, abs=1)
     assert {event["label"] for _, event in found} == {"sweep"}
+    esc("export", "out", "--out", "whole.onnx")
+    assert Path("whole.onnx").read_bytes() == Path("out/model.onnx").read_bytes()
+    assert "a review's detector" in esc("export", "out", "--out", "small.onnx", "--int8", exit_code=2).stderr
 
 
 def test_on_a_pretrained_encoder_the_model_is_a_head_that_scores_frames_as_the_index_does(card, tiny_clap):
@@ -125,6 +128,12 @@ def test_precision_counts_only_the_random_sample(card, run):
     session.finish()
     checked = {(row["file"], round(float(row["start"]))): row["checked"] for row in rows("out/detections.csv")}
     assert list(checked.values()).count("yes") == 6 and len(checked) <= 11
+    for left in (3, 2, 1):
+        session.answer(session.queue[0].id, False)
+        assert session.state()["precision"]["sample"] == left
+    assert session.state()["precision"]["share"] == 0
+    session.answer(session.queue[0].id, True)
+    assert session.state()["precision"] is None
 
 
 def test_with_more_detections_than_are_timed_the_sample_is_of_them_all(card, run, monkeypatch):
@@ -187,6 +196,36 @@ def test_events_are_checked_class_by_class_and_corrected(card, run):
     session.choose("sweep")
     session.undo(session.folder.answers[-1].clip.id)
     assert session.queue[0] == wrong and len(rows("out/labels.csv")) == 1
+
+
+def test_undo_takes_no_other_answer_from_a_table_that_was_sorted_by_hand(card):
+    write_events(("card/a.wav", 4, 5, "beep"), ("card/a.wav", 11, 12, "beep"))
+    session = EventCheck(Path("events.csv"), ReviewFolder(Path("out"), "events.csv", Meter()), Meter())
+    session.answer(session.queue[0].id, True)
+    session.answer(session.queue[0].id, False, "knock")
+    head, right, wrong, corrected = Path("out/labels.csv").read_text().splitlines(keepends=True)
+    Path("out/labels.csv").write_text(head + wrong + right + corrected)
+    session.undo(session.folder.answers[-1].clip.id)
+    assert Path("out/labels.csv").read_text() == head + wrong + right
+
+
+@needs_browser
+def test_unidentified_sounds_are_given_a_label(card, browser):
+    unnamed = [("card/a.wav", 11, 12, "(unidentified)"), ("card/a.wav", 18, 19, "")]
+    write_events(*unnamed, ("card/a.wav", 4, 5, "beep"), ("card/a.wav", "", "", ""))
+    with serving("events.csv") as (_, address):
+        browser.get(address)
+        browser.answer("y")
+        for keys in ("ycknock\n", "z", "cknock\n", "u"):
+            browser.ready()
+            assert browser.text("ask") == "What is this?"
+            browser.answer(keys)
+        assert browser.text("counts").split() == ["2", "yes0", "no1", "unsure"] and "2 of 2" in browser.text("classes")
+    session = EventCheck(Path("events.csv"), ReviewFolder(Path("reviews/events"), "events.csv", Meter()), Meter())
+    assert not session.queue and session.finish()[1] == "(unidentified): 2 of 2 checked"
+    esc("prepare", card, "--labels", "reviews/events/labels.csv", "--out", "data")
+    segments = json.loads(Path("data/manifest.json").read_text())["segments"]
+    assert sorted(segment["labels"] for segment in segments) == [["beep"], ["knock"]]
 
 
 @pytest.mark.parametrize(

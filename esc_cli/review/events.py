@@ -7,6 +7,7 @@ from typing import Any
 
 from esc_cli.errors import UsageError
 from esc_cli.labels.read import read_label_file
+from esc_cli.labels.record import UNIDENTIFIED
 from esc_cli.progress import Meter
 from esc_cli.review.folder import Clip, ReviewFolder, as_cell
 from esc_cli.review.session import Session, StaleError, precision
@@ -21,7 +22,8 @@ class EventCheck(Session):
             raise UsageError(f"The answers would be written over {table}. Choose another --out.")
         self._table, read = table, read_label_file(table)
         self._locate = cache(self._find)
-        events = [each for each in read.annotations if each.label and each.present is not False]
+        # A row with neither label nor times only names a file, as `--levels` has one for each.
+        events = [each for each in read.annotations if each.present is not False and (each.label or each.end)]
         if not events:
             raise UsageError(f"{table} has no events to check.")
         if read.runs_on or any(each.file in ("", "-") for each in events):
@@ -37,9 +39,9 @@ class EventCheck(Session):
             remarks["Recordings that are not found"] = missing
         for kind, places in remarks.items():
             meter.say(f"{kind} ({len(places):,}): {'; '.join(places[:_EXCERPT])}")
-        clips = (Clip(each.file, each.start, each.end, each.label, "sample") for each in events)
+        clips = (Clip(each.file, each.start, each.end, each.label or UNIDENTIFIED, "sample") for each in events)
         self._classes: dict[str, list[Clip]] = defaultdict(list)
-        for clip in sorted({clip.id: clip for clip in clips}.values(), key=lambda clip: (clip.label, clip.id)):
+        for _, clip in sorted({(c.label == UNIDENTIFIED, c.label, c.id): c for c in clips}.items()):
             self._classes[clip.label].append(clip)
         self.choose(next(iter(self._classes)))
         folder.remember()
@@ -90,4 +92,5 @@ class EventCheck(Session):
             if known and known["sample"] == len(clips):
                 known["low"] = known["high"] = known["share"]  # nothing is left to chance
             classes.append({"label": label, "events": len(clips), "checked": len(own), "precision": known})
-        return {"title": self._table.name, "classes": classes}
+        labels = {*self._classes, *(answer.clip.label for answer in self.folder.answers)} - {UNIDENTIFIED}
+        return {"title": self._table.name, "classes": classes, "labels": sorted(labels)}

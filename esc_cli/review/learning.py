@@ -16,7 +16,7 @@ from esc_cli.errors import UsageError
 from esc_cli.inference.classifier import Options
 from esc_cli.labels.record import plain_name
 from esc_cli.review.detector import THRESHOLD, Detector, Learner
-from esc_cli.review.folder import DETECTIONS, WORDS, Clip, ReviewFolder, as_cell, table_bytes
+from esc_cli.review.folder import DETECTIONS, WORDS, Answer, Clip, ReviewFolder, as_cell, table_bytes
 from esc_cli.review.session import Session, StaleError, precision
 from esc_cli.runs import MODEL_FILE
 from esc_cli.search.archive import Archive
@@ -80,7 +80,7 @@ class ArchiveReview(Session):
         self.refill()
 
     def _require_same_recordings(self) -> None:
-        own = [answer for answer in self.folder.answers if plain_name(answer.clip.label) == plain_name(self._label)]
+        own = self._own()
         if lost := [answer.clip.file for answer in own if not self._span(answer.clip)]:
             if len(lost) == len(own):
                 raise UsageError(
@@ -205,7 +205,7 @@ class ArchiveReview(Session):
         model = self.folder.write_result(MODEL_FILE, detector.model(self._archive.encoder, self._label))
         confirmed, unchecked = (sum(verdict == word for _, verdict in rows) for word in ("yes", ""))
         lines = [f"{len(rows):,} detections, {confirmed:,} of them confirmed: {table}"]
-        if unchecked and (known := self._figures()["precision"]):
+        if known := self._precision(unchecked):
             lines.append(
                 f"Precision of the {unchecked:,} unchecked: about {known['share']:.0%} ({known['low']:.0%} to "
                 f"{known['high']:.0%}), from {known['sample']} drawn at random."
@@ -214,15 +214,20 @@ class ArchiveReview(Session):
 
     def _figures(self) -> dict[str, Any]:
         answered = _Places(answers := self._answers())
-        sample = [answer for answer in self.folder.answers if answer.clip.picked == "sample"][-_LATEST_SAMPLE:]
+        unchecked = round(self._scale * sum(not answered.verdict(span) for span in self._unchecked))
         return {
             "title": self._label,
             "confirmed": sum(present is True for _, present in answers),
-            "unchecked": round(self._scale * sum(not answered.verdict(span) for span in self._unchecked)),
+            "unchecked": unchecked,
             "is_rough": self._scale > 1,
-            "precision": precision(sample),
+            "precision": self._precision(unchecked),
             "is_sampling": self._is_sampling,
         }
+
+    def _precision(self, unchecked: int) -> dict[str, Any] | None:
+        """From no more draws than there are detections left: the last few are unlike the many that went before."""
+        drawn = (each for each in reversed(self._own()) if each.clip.picked == "sample" and each.present is not None)
+        return precision([each for each in drawn if self._span(each.clip)][: min(unchecked, _LATEST_SAMPLE)])
 
     def _ask_again(self, clip: Clip) -> None:
         self._exhausted_at = -1
@@ -232,11 +237,13 @@ class ArchiveReview(Session):
     def _progress(self) -> int:
         return len(self.folder.answers) + len(self.skipped)
 
-    def _answers(self) -> list[tuple[Span, bool | None]]:
+    def _own(self) -> list[Answer]:
         name = plain_name(self._label)
         labels = {label for label in {each.clip.label for each in self.folder.answers} if plain_name(label) == name}
-        own = (answer for answer in self.folder.answers if answer.clip.label in labels)
-        return [(span, answer.present) for answer in own if (span := self._span(answer.clip))]
+        return [answer for answer in self.folder.answers if answer.clip.label in labels]
+
+    def _answers(self) -> list[tuple[Span, bool | None]]:
+        return [(span, answer.present) for answer in self._own() if (span := self._span(answer.clip))]
 
     def _span(self, clip: Clip) -> Span | None:
         """None where its recording is gone, or is another by now."""

@@ -5,13 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from threading import RLock
 from typing import Any
 
 from esc_cli.errors import EscError, UsageError
 from esc_cli.evaluation.intervals import binomial_interval
-from esc_cli.labels.record import plain_name
+from esc_cli.labels.record import UNIDENTIFIED, plain_name
 from esc_cli.review.folder import WORDS, Answer, Clip, ReviewFolder, as_cell
 
 LONGEST_LABEL = 100
@@ -28,6 +29,8 @@ class StaleError(EscError):
 def checked_label(label: str) -> str:
     if not (label := as_cell(label)) or len(label) > LONGEST_LABEL or re.search(r"[;|]|,(?! )", label):
         raise UsageError(f"A label has 1 to {LONGEST_LABEL} characters, without ; or | or a comma between words.")
+    if plain_name(label) == UNIDENTIFIED:
+        raise UsageError(f"{UNIDENTIFIED} stands for the lack of a label. Give another.")
     return label
 
 
@@ -37,6 +40,11 @@ def precision(sample: Sequence[Answer]) -> dict[str, Any] | None:
         return None
     low, high = binomial_interval(share := sum(sure) / len(sure), len(sure))
     return {"share": share, "low": low, "high": high, "sample": len(sure)}
+
+
+def _is_correction(first: Answer, second: Answer) -> bool:
+    """Whether two rows are one answer. A table that was sorted by hand may have parted them."""
+    return second.clip.picked == _CORRECTED and replace(first.clip, label=second.clip.label).id == second.clip.id
 
 
 class Session(ABC):
@@ -78,13 +86,16 @@ class Session(ABC):
         """With `other_label`, the clip is of that class instead."""
         with self._changing():
             clip = self.waiting(clip_id)
+            is_named = clip.label != UNIDENTIFIED
+            if not is_named and present is not None and other_label is None:
+                raise UsageError("This sound has no class to say yes or no to. Give it a label, or say unsure.")
             new = [Answer(clip, present)]
             if other_label is not None:
                 other = replace(clip, label=self._spelled(checked_label(other_label)), picked=_CORRECTED)
                 earlier = next((answer for answer in self.folder.answers if answer.clip.id == other.id), None)
                 if earlier and not earlier.present:
                     raise UsageError(f"You answered {WORDS[earlier.present]} to '{other.label}' for this very stretch.")
-                new = [Answer(clip, other.id == clip.id)]
+                new = [Answer(clip, other.id == clip.id if is_named else None)]
                 if not earlier and other.id != clip.id:
                     new.append(Answer(other, True))
             self.folder.save([*self.folder.answers, *new])
@@ -101,16 +112,19 @@ class Session(ABC):
             answers = self.folder.answers
             if not answers or answers[-1].clip.id != clip_id:
                 raise StaleError("The last answer is another now, perhaps from another tab. Nothing was undone.")
-            kept = len(answers) - (2 if answers[-1].clip.picked == _CORRECTED and len(answers) > 1 else 1)
+            kept = len(answers) - (2 if len(answers) > 1 and _is_correction(*answers[-2:]) else 1)
             self.folder.save(answers[:kept])
             self._ask_again(answers[kept].clip)
 
     def state(self) -> dict[str, Any]:
         def described(clip: Clip) -> dict[str, Any]:
-            return {"id": clip.id, "file": clip.file, "start": clip.start, "end": clip.end, "label": clip.label}
+            place = {"file": clip.file, "start": clip.start, "end": clip.end}
+            return {"id": clip.id, **place, "label": clip.label, "is_named": clip.label != UNIDENTIFIED}
 
         with self._lock:
-            answers = self.folder.answers
+            rows = self.folder.answers
+            named = {id(one) for one, two in pairwise(rows) if one.present is None and _is_correction(one, two)}
+            answers = [each for each in rows if id(each) not in named]  # who gave a sound its label was not unsure
             return {
                 "revision": self._revision,
                 "queue": list(map(described, self.queue[:_AHEAD])),

@@ -115,7 +115,10 @@ async function showClip(clip) {
   shown = null;
   stop();
   $("correction").hidden = true;
-  $("ask").replaceChildren(...(clip ? ["Is this ", element("b", "", clip.label), "?"] : ["No clip is waiting"]));
+  if (clip?.is_named) $("ask").replaceChildren("Is this ", element("b", "", clip.label), "?");
+  else $("ask").textContent = clip ? "What is this?" : "No clip is waiting";
+  $("yes").hidden = $("no").hidden = Boolean(clip && !clip.is_named);
+  $("correct").firstChild.textContent = clip?.is_named ? "Another label " : "Give it a label ";
   $("place").textContent = clip ? `${clip.file} · ${elapsed(clip.start, 1)}` : "";
   $("figure").classList.add("empty");
   $("times").replaceChildren();
@@ -178,8 +181,9 @@ function drawLearning({ confirmed, unchecked, is_rough: isRough, precision: know
   $("unchecked").textContent = unchecked
     ? `and ${isRough ? "roughly " : ""}${unchecked.toLocaleString()} more detected, but not checked`
     : "Nothing else is detected so far.";
+  const unknown = unchecked ? "Not known yet" : "There are none";
   $("estimate").replaceChildren(
-    ...(known ? [element("span", "figure", percent(known.share)), intervalText(known)] : ["Not known yet"]),
+    ...(known ? [element("span", "figure", percent(known.share)), intervalText(known)] : [unknown]),
   );
   $("interval").replaceChildren(known ? intervalBar(known) : "");
   $("basis").textContent = known
@@ -188,7 +192,7 @@ function drawLearning({ confirmed, unchecked, is_rough: isRough, precision: know
   $("sampling").checked = isSampling;
 }
 
-function drawClasses({ classes, queue }) {
+function drawClasses({ classes, labels, queue }) {
   $("classes").replaceChildren(...classes.map(({ label, events, checked, precision: known }) => {
     const counted = element("span", "quiet", `${checked.toLocaleString()} of ${events.toLocaleString()}`);
     const row = element("button", label === queue[0]?.label ? "current" : "", element("b", "", label), counted);
@@ -196,7 +200,7 @@ function drawClasses({ classes, queue }) {
     row.onclick = () => change("choose", { value: label });
     return row;
   }));
-  $("labels").replaceChildren(...classes.map(({ label }) => Object.assign(element("option", ""), { value: label })));
+  $("labels").replaceChildren(...labels.map((value) => Object.assign(element("option", ""), { value })));
 }
 
 function draw(next) {
