@@ -80,6 +80,7 @@ def test_the_meter_follows_iec_61672(rate):
     table = {31.5: -39.4, 63: -26.2, 125: -16.1, 250: -8.6, 1000: 0, 4000: 1, 8000: -1.1, 12_500: -4.3}
     for hertz, gain in table.items():
         assert metered(tone(1, 0, hertz, rate), rate).levels(None).leq == near(gain, 0.2)
+    assert metered(tone(1, -80, rate=rate) + 0.9, rate).levels(None).leq == near(-80)
     for seconds, response in ((0.2, -1), (0.002, -18)):
         for before in (0, 12_345):
             burst = np.pad(0.895 * np.sin(2 * np.pi * 4000 * np.arange(round(seconds * rate)) / rate), (before, rate))
@@ -149,6 +150,15 @@ def test_a_bang_just_after_a_named_sound_is_in_a_row(run):
     sound[round(10.3 * RATE) :][:800] += tone(0.05, -3, 5000)
     (record,) = predictions("--model", run, save("x.wav", sound), "--levels", "--classes", "sweep")
     assert max(event["max"] for event in record["events"]) == record["levels"]["max"]
+
+
+def test_a_bang_during_a_long_named_event_gets_its_own_row_and_its_energy(run):
+    barks = [(start, 0.2, -30) for start in np.arange(0.5, 60, 1.5)]  # far above the background, but usual
+    save("x.wav", with_tones(60, *barks, (3, 1, -8), (40, 1, -8)))
+    found = sheets("--model", run, "x.wav", "--classes", "beep", "--threshold", 0)
+    expected = [("beep", 0, 60), (UNIDENTIFIED, 3, 4), (UNIDENTIFIED, 40, 41)]
+    assert columns(found["Events"], "label", "start (s)", "end (s)") == expected
+    assert columns(found["Classes"], "class", "share of energy")[0] == (UNIDENTIFIED, near(0.97, 0.02))
 
 
 def test_a_long_stream_is_measured_in_flat_memory():
@@ -253,7 +263,7 @@ def test_day_evening_and_night():
 
 
 def test_classes_that_overlap_share_the_energy(run):
-    save("x.wav", sounds.scene(20, (8, "sweep", 2)))
+    save("x.wav", sounds.scene(9, (4, "sweep", 2)))
     classes = sheets("--model", run, "x.wav", "--threshold", 0)["Classes"]
     shares = {row["class"]: row["share of energy"] for row in classes}
     assert shares == {**dict.fromkeys(sounds.CLASSES, near(1 / 3, 0.01)), "(no event)": near(0, 0.01)}

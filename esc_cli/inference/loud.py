@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from esc_cli.audio.levels import TICKS_PER_SECOND, LevelMeter, decibels, level
+from esc_cli.audio.levels import TICKS_PER_SECOND, LevelMeter, Powers, decibels, level
 from esc_cli.inference.events import Event
 from esc_cli.inference.scorer import Window
 from esc_cli.labels.record import UNIDENTIFIED
@@ -15,11 +15,14 @@ MARGIN_DB = 12.0  # above the background, A-weighted or flat: A-weighting alone 
 BACKGROUND_SECONDS = 300  # before a moment
 BACKGROUND_SHARE = 0.3  # of the time is quieter than the background
 FAINTEST_DB = -80.0  # of full scale, as for classes
+LONG_EVENT_SECONDS = 10  # from which an event with a class has a usual level, that another sound can stand above
 
 _LOOKAHEAD_SECONDS = 60  # of background, so that a sound at a file's start is not its own
 _EDGE_DB = 4.0  # under the margin, down to which a loud sound goes on
 _ECHO_SECONDS = 0.5  # around an event with a class, which belong to it
 _ECHO_POWER = 2.0  # times the event's own at that edge, above which they do not
+_USUAL_SECONDS = 15  # of a long event on each side of a moment, which give its usual peak
+_PEAK_TICKS = 25  # longer than the pauses within an event, so that a dog's usual peak is a bark
 
 
 @dataclass
@@ -47,6 +50,7 @@ class LoudEvents:
         self._meter, self._calibration, self._gap, self._shortest = meter, calibration, merge_gap, min_duration
         self._on_event, self._on_start = on_event, on_start
         self._lookahead = 0 if is_live else _LOOKAHEAD_SECONDS * TICKS_PER_SECOND
+        self._event_lookahead = 0 if is_live else _USUAL_SECONDS
         self._named: list[Event] = []  # that may cover ticks still to be judged; an open one has no end
         self._judged = 0  # ticks
         self._rise: int | None = None  # where the present run of raised ticks began
@@ -57,7 +61,7 @@ class LoudEvents:
         for window in windows:
             yield window
             # Before this, no event can appear that has not been announced, and each open one reaches it.
-            settled = window.start / rate - self._gap - self._shortest - _ECHO_SECONDS
+            settled = window.start / rate - self._gap - self._shortest - _ECHO_SECONDS - self._event_lookahead
             ticks = min(math.floor(max(0, settled) * TICKS_PER_SECOND), self._meter.ticks - self._lookahead)
             self._judge(ticks - ticks % TICKS_PER_SECOND)
             self._meter.forget_before(self._judged / TICKS_PER_SECOND - BACKGROUND_SECONDS)
@@ -85,15 +89,36 @@ class LoudEvents:
         for first in range(self._judged, until, TICKS_PER_SECOND):
             self._judged = last = min(until, first + TICKS_PER_SECOND)
             self._named = [event for event in self._named if event.end + _ECHO_SECONDS > first / TICKS_PER_SECOND]
-            for tick, excess in enumerate(self._excess(first, last), first):
-                self._step(tick, excess, any(self._explains(event, tick) for event in self._named))
+            levels, limits = decibels(self._meter.powers(first, last)), self._limits(first, last)
+            times = (np.arange(first, last) + 0.5) / TICKS_PER_SECOND
+            for event in self._named:
+                is_inside = (event.start <= times) & (times < event.end)
+                if is_inside.any():
+                    limits[is_inside] = np.maximum(limits[is_inside], self._usual_peak(event, first, last) + MARGIN_DB)
+            for tick, excess in enumerate((levels - limits).max(1).tolist(), first):
+                self._step(tick, excess, excess == -math.inf or any(self._echoes(own, tick) for own in self._named))
 
-    def _explains(self, event: Event, tick: int) -> bool:
+    def _limits(self, first: int, last: int) -> Powers:
+        """[ticks, 2]: the levels from which a tick is loud against the background."""
+        around = self._meter.powers(max(0, first - BACKGROUND_SECONDS * TICKS_PER_SECOND), last + self._lookahead)
+        rank = int(BACKGROUND_SHARE * len(around))
+        limits = np.maximum(decibels(np.partition(around, rank, axis=0)[rank]) + MARGIN_DB, FAINTEST_DB)
+        return np.tile(limits, (last - first, 1))
+
+    def _usual_peak(self, event: Event, first: int, last: int) -> Powers:
+        """What rain or traffic commonly reaches near these ticks. A short event accounts for any level."""
+        start = max(event.start, first / TICKS_PER_SECOND - _USUAL_SECONDS)
+        end = min(event.end, last / TICKS_PER_SECOND + self._event_lookahead, self._meter.ticks / TICKS_PER_SECOND)
+        if end - start < LONG_EVENT_SECONDS:
+            return np.full(2, np.inf)
+        powers = self._meter.powers(round(start * TICKS_PER_SECOND), round(end * TICKS_PER_SECOND))
+        peaks = powers[len(powers) % _PEAK_TICKS :].reshape(-1, _PEAK_TICKS, 2).max(1)
+        return decibels(np.sort(peaks, 0)[len(peaks) // 2])
+
+    def _echoes(self, event: Event, tick: int) -> bool:
         time = (tick + 0.5) / TICKS_PER_SECOND
-        if not event.start - _ECHO_SECONDS <= time < event.end + _ECHO_SECONDS:
+        if event.start <= time < event.end or not event.start - _ECHO_SECONDS <= time < event.end + _ECHO_SECONDS:
             return False
-        if event.start <= time < event.end:
-            return True
         is_before = time < event.start
         start, end = (
             (event.start, min(event.end, event.start + 1))
@@ -102,13 +127,6 @@ class LoudEvents:
         )
         edge = self._meter.powers(math.floor(start * TICKS_PER_SECOND), math.ceil(end * TICKS_PER_SECOND))
         return bool((self._meter.powers(tick, tick + 1) <= _ECHO_POWER * edge.max(0, initial=0)).all())
-
-    def _excess(self, first: int, last: int) -> list[float]:
-        """The decibels by which each tick passes the margin."""
-        around = self._meter.powers(max(0, first - BACKGROUND_SECONDS * TICKS_PER_SECOND), last + self._lookahead)
-        rank = int(BACKGROUND_SHARE * len(around))
-        limits = np.maximum(decibels(np.partition(around, rank, axis=0)[rank]) + MARGIN_DB, FAINTEST_DB)
-        return list((decibels(self._meter.powers(first, last)) - limits).max(1).tolist())
 
     def _step(self, tick: int, excess: float, is_named: bool) -> None:
         if is_named or excess < -_EDGE_DB:

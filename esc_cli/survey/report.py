@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from esc_cli.audio.levels import level, unit_of
 from esc_cli.inference.classifier import Classifier
 from esc_cli.inference.formats import Document, Outcome
-from esc_cli.inference.loud import BACKGROUND_SECONDS, MARGIN_DB
+from esc_cli.inference.loud import BACKGROUND_SECONDS, LONG_EVENT_SECONDS, MARGIN_DB
 from esc_cli.inference.model_file import BUNDLED
 from esc_cli.inference.scorer import DEFAULT_HOP
 from esc_cli.survey.lasting import NEARBY_SECONDS, add_lasting_sounds
@@ -85,9 +85,11 @@ class Report(Document):
             f"were not fitted at this site. Overall levels do not depend on it. {self.classifier.caveat or ''}".strip(),
             "Unidentified events": f"Sound with no class that stands {MARGIN_DB:g} dB above the background, with or "
             f"without A-weighting. The background is taken from {BACKGROUND_SECONDS // 60} minutes before to 1 after. "
+            f"During an event of {LONG_EVENT_SECONDS} s or more, it must stand as far above that event's usual peaks, "
+            "and may be an unusually loud sound of that class. "
             f"Sound that fills a file is judged against the files within {NEARBY_SECONDS // 60} minutes of it.",
             "Shares of energy": "All the sound during an event counts towards its class, background included. Where "
-            "classes overlap, they share it equally.",
+            "classes overlap, they share it equally. An unidentified event shares with none.",
             "Times": f"On each recorder's own clock, with no time zone. Periods: {hours}. A night belongs to the day "
             "before it. Lden adds 5 dB to the evening and 10 dB to the night; it describes these days, not a year.",
         }

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from esc_cli.audio.levels import SILENT_DB, TICKS_PER_SECOND, Log, Powers, Tally
 from esc_cli.inference.events import Event
 from esc_cli.inference.formats import Outcome
+from esc_cli.labels.record import UNIDENTIFIED
 from esc_cli.survey.timelines import Entry, Placed, Timeline, common_folder, timelines
 
 HOUR, DAY = 3600, 86_400
@@ -159,6 +160,9 @@ class Totals:
             last = math.ceil(round(event.end * TICKS_PER_SECOND, 6)) - ticks.first
             if first < len(ticks.times) and last > 0 and event.end > ticks.file.repeated:
                 heard[event.label][max(0, first) : last] = 1
+        if UNIDENTIFIED in heard:  # it stands far above any class that is heard with it
+            for label in heard.keys() - {UNIDENTIFIED}:
+                heard[label] *= 1 - heard[UNIDENTIFIED]
         together = sum(heard.values(), np.zeros(len(ticks.times)))
         self.background_energy += float(ticks.energy[together == 0].sum())
         for label, is_heard in heard.items():
