@@ -198,6 +198,21 @@ def test_events_are_checked_class_by_class_and_corrected(card, run):
     assert session.queue[0] == wrong and len(rows("out/labels.csv")) == 1
 
 
+def test_answers_about_two_cards_with_the_same_names_are_not_mixed(card):
+    def check(start):
+        write_events(("card/a.wav", start, start + 1, "beep"))
+        session = EventCheck(Path("events.csv"), ReviewFolder(Path("out"), "events.csv", Meter()), Meter())
+        session.answer(session.queue[0].id, True)
+
+    check(4)
+    Path("card/a.wav").touch()
+    check(25)
+    sounds.save(card / "a.wav", sounds.hiss(90))
+    with pytest.raises(UsageError, match=r"another card/a\.wav"):
+        check(7)
+    assert len(rows("out/labels.csv")) == 2
+
+
 def test_undo_takes_no_other_answer_from_a_table_that_was_sorted_by_hand(card):
     write_events(("card/a.wav", 4, 5, "beep"), ("card/a.wav", 11, 12, "beep"))
     session = EventCheck(Path("events.csv"), ReviewFolder(Path("out"), "events.csv", Meter()), Meter())

@@ -11,6 +11,8 @@ from esc_cli.labels.record import UNIDENTIFIED
 from esc_cli.progress import Meter
 from esc_cli.review.folder import Clip, ReviewFolder, as_cell
 from esc_cli.review.session import Session, StaleError, precision
+from esc_cli.search.index import Stamp
+from esc_cli.search.update import sketch
 
 _EXCERPT = 5
 
@@ -44,7 +46,23 @@ class EventCheck(Session):
         for _, clip in sorted({(c.label == UNIDENTIFIED, c.label, c.id): c for c in clips}.items()):
             self._classes[clip.label].append(clip)
         self.choose(next(iter(self._classes)))
-        folder.remember()
+        # Cards are mounted in one place, and recorders give the same names.
+        earlier, answered = folder.settings.get("recordings", {}), {answer.clip.file for answer in folder.answers}
+        kept = {file: earlier[file] for file in sorted(answered & earlier.keys())}
+        if other := next((file for file in kept if self._sketch(file) not in (None, kept[file])), None):
+            raise UsageError(f"The answers in {folder.labels} are about another {other}. Choose another --out.")
+        folder.remember(recordings=kept)
+
+    def _sketch(self, file: str) -> str | None:
+        path = self._locate(file)
+        return sketch(bytes(path), Stamp(path.stat().st_size, 0)) if path.is_file() else None
+
+    def answer(self, clip_id: str, present: bool | None, other_label: str | None = None) -> None:
+        with self._lock:
+            file, known = self.waiting(clip_id).file, self.folder.settings["recordings"]
+            if file not in known and (found := self._sketch(file)):
+                self.folder.remember(recordings=known | {file: found})
+            super().answer(clip_id, present, other_label)
 
     def _find(self, written: str) -> Path:
         """From here, or from beside the table. A table does not keep a name's runs of spaces."""

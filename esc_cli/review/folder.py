@@ -82,8 +82,8 @@ class ReviewFolder:
         self.reload()
 
     def remember(self, **settings: object) -> None:
+        write_text(self.path / SETTINGS, json.dumps(self.settings | settings, indent=2) + "\n")
         self.settings |= settings
-        write_text(self.path / SETTINGS, json.dumps(self.settings, indent=2) + "\n")
 
     def reload(self) -> bool:
         """Take in what somebody else wrote to the table, and say whether there was any."""

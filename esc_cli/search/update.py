@@ -67,7 +67,7 @@ def _stamp(path: bytes) -> Stamp:
     return Stamp(status.st_size, status.st_mtime_ns)
 
 
-def _sketch(path: bytes, stamp: Stamp) -> str:
+def sketch(path: bytes, stamp: Stamp) -> str:
     """Recorders on one schedule give the same names, sizes and times, so some of the sound is in it too."""
     file = Path(os.fsdecode(path))
     digest = hashlib.sha256(repr((file.name, *stamp)).encode())
@@ -84,7 +84,7 @@ def _follow_moves(index: Index, known: dict[bytes, File], pending: dict[bytes, S
     sketches, moves = {file.sketch: file for file in known.values()} if pending else {}, {}
     for path, stamp in pending.items():
         with suppress(OSError):  # it is named when its turn comes
-            if stamp in stamps and (earlier := sketches.get(_sketch(path, stamp))):
+            if stamp in stamps and (earlier := sketches.get(sketch(path, stamp))):
                 moves[path] = earlier
     if moves and index.link(earlier._replace(path=path) for path, earlier in moves.items()) == len(moves):
         for path in moves:
@@ -130,7 +130,7 @@ def _embed_all(index: Index, encoder: Encoder, pending: dict[bytes, Stamp], mete
 def _embed(index: Index, encoder: Encoder, path: bytes, stamp: Stamp, report: Callable[[float], None]) -> None:
     with Recording(Path(os.fsdecode(path))) as recording, index.spool() as packed:
         try:
-            file = File(path, *stamp, _sketch(path, stamp), file_digest(recording.path)[:32])
+            file = File(path, *stamp, sketch(path, stamp), file_digest(recording.path)[:32])
         except OSError as error:
             raise AudioError(f"cannot be read: {error.strerror}") from None
         if index.link([file]):
