@@ -283,6 +283,16 @@ def test_a_workbook_keeps_text_as_text_and_every_row(monkeypatch):
     assert not [cell for sheet in book for row in sheet for cell in row if cell.data_type == "f"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")
+@pytest.mark.parametrize("out", ["survey.html", "survey.xlsx"])
+def test_a_report_that_does_not_fit_the_disk_ends_with_one_error(out):
+    script = "import resource as r, esc_cli.commands as c; r.setrlimit(r.RLIMIT_FSIZE, (8192, 8192)); c.main()"
+    words = [sys.executable, "-B", "-c", script, "predict", save("x.wav", tone(1)), "--out", out]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert done.returncode and "Free some space" in done.stderr and "Traceback" not in done.stderr
+    assert not Path(out).exists()
+
+
 def test_a_page_plays_the_loudest_moment_unless_told_not_to():
     save("<b>site/20250602_120000.wav", with_tones(90, (30, 25, -30), (50, 1, -10)))
     words = ["predict", "<b>site", *NO_CLASSES, "--title", "<script>alert(1)</script>", "--out", "survey.html"]

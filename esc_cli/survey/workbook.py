@@ -1,5 +1,6 @@
 """A survey as an Excel workbook, with real dates and numbers."""
 
+import io
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import chain, count, islice
@@ -38,7 +39,8 @@ class Workbook(Report):
     def save(self, path: Path, meter: Meter) -> None:
         meter.start("Writing the workbook", None)
         recorders = self.recorders()
-        book = xlsxwriter.Workbook(path, {"constant_memory": True, "use_zip64": True})
+        packed = io.BytesIO()  # on a full disk, XlsxWriter would leave its own file open, to fail again at exit
+        book = xlsxwriter.Workbook(packed, {"constant_memory": True, "use_zip64": True})
         book.set_properties({"title": _text(self.layout.title), "created": _CREATED})
         sheets = {
             "Events": self._events(recorders),
@@ -58,6 +60,7 @@ class Workbook(Report):
             book.close()
         except FileCreateError as error:
             raise error.args[0] from None  # the OSError, such as a full disk's
+        path.write_bytes(packed.getbuffer())
 
     def _level_columns(self, *names: str) -> list[_Column]:
         return [_Column(f"{name} ({self.unit})", "0.0") for name in names or ("Leq", "max", "L10", "L90")]
