@@ -134,6 +134,8 @@ def _caveat(model: str | Path | None, path: Path, info: ModelInfo) -> str | None
             f"{model} is unfinished: it has no final model. That of {path.parent.name} listens instead, and is "
             f"{uncalibrated}. To finish the run, repeat its `esc train` with every fold."
         )
+    if not Run(path.parent.parent).exists():
+        return f"This model is {uncalibrated}."
     return f"This model is {uncalibrated}. Calibration needs every fold trained, and a class in two of them."
 
 
