@@ -22,6 +22,7 @@ STEADY = [
     "rain", "wind", "sea_waves", "crickets", "chirping_birds", "crackling_fire", "train", "airplane", "insects", "frog",
     "air_conditioner", "engine_idling",
 ]  # fmt: skip
+URBAN_IN_ESC50 = {"dog_bark": "dog", "siren": "siren", "car_horn": "car_horn", "engine_idling": "engine"}
 
 _CELL = RATE // 50
 

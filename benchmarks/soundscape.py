@@ -1,92 +1,210 @@
-"""Event precision and recall on held-out clips laid over real background, and false events on background alone.
+"""Can events be trusted? Street clips, false events on ambiences, scenes, pairs of sounds, and the delay of an alarm.
 
-Usage: python -m benchmarks.soundscape BUNDLED_RUN FOLD NAME 'BACKGROUND_GLOB' [CLASS_IN_THE_BACKGROUND...]
+Usage: python -m benchmarks.soundscape DATA_FOLDER BUNDLED_RUN [PART...]
+Needs `pip install sed_eval "setuptools<81"`. DATA_FOLDER holds esc50/, urbansound8k/ and ambience/.
 
-The fold's own model listens, with the final model's temperature and thresholds. An event is right if it has a
-placed clip's label and overlaps that clip. Classes that the background really holds are neither placed nor scored.
+The bundled model has heard all of ESC-50. Where a part uses those clips they are from fold 2, and the run's model of
+that fold listens, with the final model's calibration and in 8 bits.
 """
 
+import json
+import subprocess
 import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from glob import glob
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
+import pandas as pd
+from sed_eval.sound_event import EventBasedMetrics, SegmentBasedMetrics
 
-from benchmarks.common import record
+from benchmarks.common import ESC, record
+from benchmarks.scenes import (
+    BRIEF,
+    RATE,
+    URBAN_IN_ESC50,
+    as_background,
+    clip_table,
+    lay,
+    loudest_part,
+    read,
+    scene_of,
+    unheard_clips,
+)
 from esc_cli import Classifier, Options
-from esc_cli.audio.decode import Recording
-from esc_cli.audio.samples import join, resample
 from esc_cli.evaluation.scoring import training_data
+from esc_cli.export.deploy import quantise
 from esc_cli.inference.model_file import INFO_KEY
+from esc_cli.parallel import ordered_map
 from esc_cli.runs import Run
 
-RATE = 16_000
-SLOT_SECONDS = 14  # each holds one clip, at a random time
-LEVELS_DB = (20, 10, 0)  # of a clip's loudest half second against the background
+FOLD = 2
+COLLAR, EVENT_SECONDS, PAIRS = 0.4, 1.5, 300
+ALARMS = ("glass_breaking", "crying_baby")
+# Those whose titles name none of ESC-50's classes.
+AMBIENCES = [
+    "horse-gallop", "whale", "seagulls", "river", "waterfall", "carousel", "church", "library", "office", "supermarket",
+    "temple", "morse-code", "singing-bowl", "wind-chimes", "tuning-radio", "boiling-water", "crowd",
+]  # fmt: skip
+BACKGROUNDS = ("river", "waterfall", "library", "office", "supermarket", "crowd")
+
+Event = tuple[str, np.ndarray]
+Placed = tuple[str, float, float]
 
 
-def calibrated_fold_model(run: Path, fold: int, target: Path) -> Path:
-    final, own = Classifier(run).info, Classifier(run / f"fold{fold}").info
-    model = onnx.load(run / f"fold{fold}/model.onnx")
+def fold_model(run: Run, fold: int, target: Path) -> Path:
+    final, own = Classifier(run.folder).info, Classifier(run.model(fold)).info
+    model = onnx.load(run.model(fold))
     sharpness = next(tensor for tensor in model.graph.initializer if tensor.name == "sharpness")
     sharpness.CopyFrom(onnx.numpy_helper.from_array(np.array(final.inverse_temperature, np.float32), "sharpness"))
-    next(entry for entry in model.metadata_props if entry.key == INFO_KEY).value = replace(
-        own, thresholds=final.thresholds
-    ).to_json()
-    onnx.save(model, target)
+    info = replace(own, thresholds=final.thresholds)
+    next(entry for entry in model.metadata_props if entry.key == INFO_KEY).value = info.to_json()
+    onnx.save(model, floats := target.with_stem("float"))
+    quantise(floats, target, store := training_data(run), [s for s in store.segments if s.fold != fold])
     return target
 
 
-def loudest_half_second(samples: np.ndarray) -> float:
-    energy = np.cumsum(np.pad(samples, RATE // 2).astype(float) ** 2)
-    return float(np.sqrt((energy[RATE // 2 :] - energy[: -RATE // 2]).max() / (RATE // 2)))
+def street(classifier: Classifier, clips: pd.DataFrame) -> Iterator[tuple[str, float, int]]:
+    found = list(ordered_map(classifier.classify, clips.file))
+    clips = clips.assign(said=[one.label for one in found], first=[one.top[0].label for one in found])
+    known, other = clips[clips.label.isin(URBAN_IN_ESC50)], clips[~clips.label.isin(URBAN_IN_ESC50)]
+    wanted = known.label.map(URBAN_IN_ESC50)
+    yield "known classes named", (known.said == wanted).mean(), len(known)
+    yield "known classes ranked first", (known["first"] == wanted).mean(), len(known)
+    yield "other classes labelled", other.said.notna().mean(), len(other)
+    for label, own in known.groupby("label"):
+        yield f"{label} named", (own.said == URBAN_IN_ESC50[label]).mean(), len(own)
+    for label, own in other.groupby("label"):
+        yield f"{label} labelled", own.said.notna().mean(), len(own)
 
 
-def at_one_level(file: str) -> np.ndarray:
-    with Recording(Path(file)) as recording:
-        samples = join(resample(recording.blocks(), recording.rate, RATE))
-    return 0.01 * samples / samples.std()
+def false_events(classifier: Classifier, files: list[Path]) -> Iterator[tuple[str, float, int]]:
+    for way, listen in (("files", classifier.classify), ("live", lambda file: classifier.follow(file, lambda _: None))):
+        found = list(ordered_map(listen, files))
+        count = sum(len(one.events) for one in found)
+        yield f"events an hour, {way}", count * 3600 / sum(one.duration for one in found), count
 
 
-def main(run: Path, fold: int, name: str, pattern: str, present: list[str]) -> None:
-    store, random = training_data(Run(run)), np.random.default_rng(0)
-    background = join(map(at_one_level, sorted(glob(pattern))))  # noqa: PTH207
-    with TemporaryDirectory() as folder:
-        model = calibrated_fold_model(run, fold, Path(folder, "model.onnx"))
-        classifier = Classifier(model, Options(classes=[label for label in store.classes if label not in present]))
-    held_out = [s for s in store.segments if s.fold == fold and s.labels and s.labels[0] not in present]
-    clips = [(held_out[i].labels[0], store.samples(held_out[i], RATE)) for i in random.permutation(len(held_out))]
-    starts = [round((slot * SLOT_SECONDS + random.uniform(0, 4)) * RATE) for slot in range(len(clips))]
-    rows = []
-    for level in LEVELS_DB:
-        scene, placed = np.resize(background, len(clips) * SLOT_SECONDS * RATE), []
-        for start, (label, samples) in zip(starts, clips, strict=True):
-            scene[start : start + len(samples)] += samples * (
-                background.std() * 10 ** (level / 20) / loudest_half_second(samples)
-            )
-            placed.append((label, start / RATE, (start + len(samples)) / RATE))
-        events = classifier.classify(scene, RATE).events
-        hits = np.array(
-            [[e.label == label and e.start < end and e.end > start for label, start, end in placed] for e in events]
-        )
-        rows.append(
-            {"scene": f"clips {level} dB above background", "hours": len(scene) / RATE / 3600, "events": len(events)}
-        )
-        rows[-1] |= {
-            "precision": float(hits.any(1).mean()),
-            "recall": float(hits.any(0).mean()),
-            "false_per_hour": int((~hits.any(1)).sum()) / rows[-1]["hours"],
-        }
-    hours, false = len(background) / RATE / 3600, len(classifier.classify(background, RATE).events)
-    rows.append(
-        dict.fromkeys(rows[0], "")
-        | {"scene": "background alone", "hours": hours, "events": false, "false_per_hour": false / hours}
-    )
-    record("soundscape", [{"background": name, **row} for row in rows], keys=2)
+def score(metrics: EventBasedMetrics | SegmentBasedMetrics, placed: Iterable[Placed], found: list) -> dict:
+    def rows(events: Iterable[Placed]) -> list[dict]:
+        return [{"event_label": label, "onset": start, "offset": end} for label, start, end in events]
+
+    metrics.evaluate(rows(placed), rows((event.label, event.start, event.end) for event in found))
+    return metrics.results_overall_metrics()["f_measure"]
+
+
+def by_event(classes: list[str], has_offsets: bool = True) -> EventBasedMetrics:
+    return EventBasedMetrics(classes, evaluate_offset=has_offsets, t_collar=COLLAR, percentage_of_length=0)
+
+
+def scenes(classifier: Classifier, events: list[Event], backgrounds: list[np.ndarray]) -> Iterator[tuple]:
+    classes = classifier.info.classes
+    for level in (20, 10, 0):
+        measures = {"event": by_event(classes), "segment": SegmentBasedMetrics(classes, time_resolution=1.0)}
+        for index, background in enumerate(backgrounds):
+            scene, placed = scene_of(events[index :: len(backgrounds)], background, level)
+            found = classifier.classify(scene, RATE).events
+            totals = {name: score(metrics, placed, found) for name, metrics in measures.items()}
+        for name, total in totals.items():
+            yield from ((f"+{level} dB, {name}-based {key}", value, len(events)) for key, value in total.items())
+
+
+def pairs(
+    classifier: Classifier, events: list[Event], backgrounds: list[np.ndarray], level: float, count: int = PAIRS
+) -> Iterator[tuple[str, float, int]]:
+    """Two events of different classes, a second apart. A pair counts if each is named when alone in that place."""
+
+    def trial(seed: int) -> tuple[bool, bool] | None:
+        random = np.random.default_rng(seed)
+        first = events[random.integers(len(events))]
+        second = (others := [event for event in events if event[0] != first[0]])[random.integers(len(others))]
+        background = backgrounds[seed % len(backgrounds)]
+        quiet = as_background(np.roll(background, random.integers(len(background))), 16)
+        starts = np.cumsum([random.uniform(4, 8), len(first[1]) / RATE + 1])
+        alone, placed = [quiet.copy(), quiet.copy()], []
+        for scene, start, (label, samples) in zip(alone, starts, (first, second), strict=True):
+            placed.append((label, *lay(scene, samples, start, level)))
+            if not is_named(placed[-1], classifier.classify(scene, RATE).events):
+                return None
+        found = classifier.classify(alone[0] + alone[1] - quiet, RATE).events
+        is_timed = bool(found) and score(by_event(classifier.info.classes), placed, found)["recall"] == 1
+        return all(is_named(one, found) for one in placed), is_timed
+
+    named, timed = zip(*filter(None, ordered_map(trial, range(count))), strict=True)
+    yield "both named", np.mean(named), len(named)
+    yield "both named and timed", np.mean(timed), len(timed)
+
+
+def is_named(placed: Placed, found: list) -> bool:
+    label, start, end = placed
+    return any(event.label == label and event.start < end and event.end > start for event in found)
+
+
+def alarms(model: Path, events: list[Event], background: np.ndarray) -> Iterator[tuple[str, float, int]]:
+    """From each onset to its `started` line, by the clock, with the sound fed to `esc predict -` as it would arrive."""
+    scene, placed = scene_of(events, background, 20)
+    feed = ["ffmpeg", "-v", "error", "-f", "f32le", "-ar", str(RATE), "-i", "-", "-f", "wav", "-"]
+    wav = subprocess.run(feed, input=(scene / np.abs(scene).max()).astype("<f4").tobytes(), capture_output=True).stdout
+    command = [ESC, "predict", "-", "--model", model, "--format", "jsonl"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+        began, chunk = time.monotonic() + 2, 2 * RATE // 20
+
+        def play() -> None:
+            for at in range(0, len(wav), chunk):
+                time.sleep(max(0, began + (at + chunk) / 2 / RATE - time.monotonic()))
+                process.stdin.write(wav[at : at + chunk])
+            process.stdin.close()
+
+        threading.Thread(target=play).start()
+        lines = [(time.monotonic() - began, json.loads(line).get("started")) for line in process.stdout]
+    for alarm in ALARMS:
+        own = [(start, end) for label, start, end in placed if label == alarm]
+        told = [at for at, started in lines if started and started["label"] == alarm]
+        delays = [min(heard) - start for start, end in own if (heard := [at for at in told if start < at < end + 3])]
+        yield f"{alarm}: announced", len(delays) / len(own), len(own)
+        yield f"{alarm}: median seconds", np.median(delays), len(delays)
+        yield f"{alarm}: most seconds", max(delays), len(delays)
+
+
+def events_of(clips: pd.DataFrame, seconds: float = EVENT_SECONDS) -> list[Event]:
+    return [(clip.label, loudest_part(read(clip.file), seconds)) for clip in clips.itertuples()]
+
+
+def in_words(events: list[Event]) -> tuple[Classifier, list[Event]]:
+    """The general model, listening for these events' classes."""
+    events = [(label.replace("_", " "), samples) for label, samples in events]
+    return Classifier("general", Options(classes=sorted({label for label, _ in events})), threads=1), events
+
+
+def main(data: Path, run: Run, wanted: list[str], scratch: Path) -> None:
+    clips = clip_table(data / "esc50").query(f"fold == {FOLD}")
+    events = events_of(clips[clips.label.isin(BRIEF)])
+    ambiences = {name: next((data / "ambience").rglob(f"{name}.*")) for name in AMBIENCES}
+    real = [read(ambiences[name]) for name in BACKGROUNDS]
+    hiss = [np.random.default_rng(0).normal(size=16 * RATE).astype(np.float32)]
+    model = fold_model(run, FOLD, scratch / "int8.onnx")
+    bundled, held_out = Classifier(threads=1), Classifier(model, threads=1)
+    parts = {
+        "street": lambda: street(bundled, unheard_clips(data / "urbansound8k", data / "esc50").query("fold == 10")),
+        "ambiences": lambda: false_events(bundled, list(ambiences.values())),
+        "scenes": lambda: scenes(held_out, events, real),
+        "pairs-quiet": lambda: pairs(held_out, events, hiss, 40),
+        "pairs-ambience": lambda: pairs(held_out, events, real, 20),
+        "general-pairs-quiet": lambda: pairs(*in_words(events), hiss, 40, PAIRS // 2),
+        "general-pairs-ambience": lambda: pairs(*in_words(events), real, 20, PAIRS // 2),
+        "alarms": lambda: alarms(model, events_of(clips[clips.label.isin(ALARMS)], 4), real[2]),
+    }
+    for part in wanted or parts:
+        rows = [{"part": part, "what": what, "value": float(value), "of": of} for what, value, of in parts[part]()]
+        record("soundscape", rows, keys=2)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), *sys.argv[3:5], sys.argv[5:]) if len(sys.argv) > 4 else sys.exit(__doc__)
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    with TemporaryDirectory() as folder:
+        main(Path(sys.argv[1]), Run(Path(sys.argv[2])), sys.argv[3:], Path(folder))

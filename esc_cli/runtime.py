@@ -13,6 +13,7 @@ from esc_cli.errors import UsageError
 INPUT, EMBEDDING, PROBABILITIES = "waveform", "embedding", "probabilities"
 PLAYBACK_OUTPUTS = ["playback_probabilities", "playback_power", "playback_times", "saliency"]
 FRAME_EMBEDDINGS, FRAME_PROBABILITIES = "frame_embeddings", "frame_probabilities"
+FRAME_ACTIVITY = "frame_activity"  # in place of those probabilities: each class's share of the window's, frame by frame
 
 # For a program that loaded onnxruntime before esc_cli could turn its telemetry off, and for older Windows builds.
 onnxruntime.disable_telemetry_events()

@@ -13,6 +13,7 @@ from esc_cli.inference.model_file import ModelInfo
 from esc_cli.inference.scorer import Vote, Window
 from esc_cli.runtime import Session
 from tests import sounds
+from tests.conftest import TINY, esc
 
 INFO = ModelInfo("test", list(sounds.CLASSES), "single-label", sounds.RATE, 8000, 80_000, 2, "loop", 1, 0, [0.5] * 3)
 
@@ -45,6 +46,33 @@ def test_a_loud_click_nearby_neither_stretches_nor_hides_a_quiet_event():
     sound[8 * sounds.RATE :][:4800] += 0.05 * sounds.make("sweep", seconds=0.3)
     sound[round(10.5 * sounds.RATE) :][:50] = np.resize([0.9, -0.9], 50)
     assert heard(sound, (8, "sweep", 0.3)) == near((8, "sweep", 0.3))
+
+
+def test_an_edge_follows_a_dull_tail_but_not_a_sound_after_a_gap():
+    sound, time = sounds.scene(20, (8, "beep", 0.5), (9.6, "knock", 0.3)), np.arange(round(0.7 * sounds.RATE))
+    sound[round(8.4 * sounds.RATE) :][: len(time)] += 0.05 * np.sin(2 * np.pi * 100 * time / sounds.RATE)
+    assert heard(sound, (8, "beep", 0.4)) == near((8, "beep", 1.1))
+
+
+def test_a_network_that_was_taught_no_frames_times_its_window_by_them(run):
+    outputs = Classifier(run).scorer.outputs
+    (window,) = Classifier(run).scorer.score([sounds.make("beep", seconds=0.52)])
+    assert "frame_probabilities" not in outputs(window.filled) and len(window.frame_probabilities) > 1
+    assert window.frame_probabilities.max(0) == pytest.approx(window.probabilities)
+
+
+def test_scenes_teach_a_network_two_sounds_in_one_window(data):
+    settings = ["audio.window=41312", "augment.crop=41312", "augment.scenes=0.5", "train.epochs=5"]
+    esc("train", "--recipe", TINY, "--data", data, "--fold", 1, "--out", "run", *(f"--set={s}" for s in settings))
+    pair = (4, "sweep", 0.6), (5.4, "beep", 0.6)
+    found = Classifier("run").classify(sounds.scene(10, *pair), sounds.RATE).events
+    assert [(event.label, event.start, event.end) for event in found] == [
+        (label, pytest.approx(at, abs=0.2), pytest.approx(at + seconds, abs=0.2)) for at, label, seconds in pair
+    ]
+    refused = esc(
+        "train", "--recipe", TINY, "--data", data, "--set=model.members=2", f"--set={settings[2]}", exit_code=2
+    )
+    assert "augment.scenes needs one convolutional network" in refused.output
 
 
 @pytest.mark.parametrize("quiet", [sounds.hiss, lambda seconds: np.zeros(seconds * sounds.RATE, np.float32)])

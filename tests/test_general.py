@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from benchmarks.scenes import RATE, as_background, clip_table, lay, loudest_part, read
 from esc_cli import Classifier, EscError, Options
 from esc_cli.clap import checkpoint, towers
 from esc_cli.files import cache_folder
@@ -265,6 +266,17 @@ def test_the_general_model_names_a_sound_or_says_that_it_is_none_of_the_words(ge
 def test_names_for_one_sound_do_not_cancel_each_other(general):
     names = ["an ambulance siren", "a police siren", "a fire engine siren", "a siren"]
     assert Classifier("general", Options(classes=names)).classify(EXAMPLE_SOUND).label in names
+
+
+def test_the_first_of_two_sounds_does_not_lend_its_name_to_the_second(general, real_data):
+    clips = clip_table(real_data / "esc50").query("fold == 1").groupby("label").file
+    scene, placed = as_background(np.random.default_rng(0).normal(size=16 * RATE).astype(np.float32)), []
+    for label, start in (("footsteps", 5), ("rooster", 7.5)):
+        placed.append((label, *lay(scene, loudest_part(read(clips.first()[label]), 1.5), start, 40)))
+    found = Classifier("general", Options(classes=["footsteps,rooster"])).classify(scene, RATE).events
+    assert [(event.label, event.start, event.end) for event in found] == [
+        (label, pytest.approx(start, abs=0.4), pytest.approx(end, abs=0.4)) for label, start, end in placed
+    ]
 
 
 def test_a_two_class_model_does_not_call_a_sneeze_a_dog(general, real_data):

@@ -13,6 +13,7 @@ from esc_cli.training.batches import Batches
 from esc_cli.training.features import load_features
 from esc_cli.training.optimizers import rate_factor
 from esc_cli.training.plan import make_plan
+from esc_cli.training.scenes import frame_targets
 from tests.conftest import TINY
 
 CPU = torch.device("cpu")
@@ -100,6 +101,14 @@ def test_an_unstretched_crop_is_a_piece_of_its_clip_among_zeros(data):
     assert all(15_000 <= wave.count_nonzero() <= 20_002 for wave in waves)
     peaks = torch.fft.rfft(waves[shares[:, plan.store.classes.index("beep")] == 1, :, 0]).abs().argmax(1)
     assert all(2450 < hz < 3050 for hz in peaks * 20_000 / 30_225)
+
+
+def test_a_frame_is_labelled_with_the_sounds_that_are_active_in_it():
+    first, second, background = torch.full((3, 1, 80, 1), 1e-6)
+    first[0, :30], second[0, 20:50], second[0, 70:], background[0] = 1, 1, 1e-4, 1e-3
+    targets = frame_targets([(first, torch.eye(2)[:1]), (second, torch.eye(2)[1:])], 8, background)[0]
+    expected = [[1, 0]] * 2 + [[0.5, 0.5]] + [[0, 1]] * 2 + [[0, 0]] * 3
+    assert targets.numpy() == pytest.approx(torch.tensor(expected).numpy())
 
 
 def test_the_sampler_draws_every_training_clip_and_no_test_clip(data):

@@ -19,7 +19,7 @@ from esc_cli.errors import UsageError
 from esc_cli.evaluation.embeddings import embed_once, segment_sounds
 from esc_cli.inference.events import MERGE_GAP
 from esc_cli.inference.model_file import ModelInfo, TrainingClips
-from esc_cli.inference.scorer import Scorer, Vote, Window, pieces_of
+from esc_cli.inference.scorer import WORTH_SEPARATING, Scorer, Vote, pieces_of
 from esc_cli.labels.record import plain_name
 from esc_cli.parallel import ordered_map
 from esc_cli.progress import Meter
@@ -227,23 +227,29 @@ def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
 
 def _score(scorer: Scorer, store: Store, segments: list[Segment], meter: Meter) -> list[tuple[Scores, Scores]]:
     """Each segment's probabilities by window, and by frame."""
+    by_digest: dict[str, tuple[Scores, Scores]] = {}
     if scorer.checkpoint and scorer.is_head_alone:
-        by_digest, checkpoint = {}, open_checkpoint(scorer.checkpoint.source, scorer.checkpoint.digest)
-        for digest, embedded in embed_once(
-            segment_sounds(store, segments, scorer.info), store, checkpoint, scorer.info, meter
-        ):
+        checkpoint = open_checkpoint(scorer.checkpoint.source, scorer.checkpoint.digest)
+        sounds = segment_sounds(store, segments, scorer.info)
+        for digest, embedded in embed_once(sounds, store, checkpoint, scorer.info, meter):
             found = scorer.head.run({EMBEDDING: embedded[:, 0], FRAME_EMBEDDINGS: embedded[:, 1:]})
-            by_digest[digest] = found[PROBABILITIES], np.concatenate(found[FRAME_PROBABILITIES])
-        return [by_digest[segment.digest] for segment in segments]
+            # The scorer may separate a recording's sounds, which the stored embeddings cannot.
+            if len(embedded) <= scorer.info.windows or found[FRAME_PROBABILITIES].max() < WORTH_SEPARATING:
+                by_digest[digest] = found[PROBABILITIES], np.concatenate(found[FRAME_PROBABILITIES])
 
-    def score(segment: Segment) -> list[Window]:
-        return list(scorer.score([store.samples(segment, scorer.info.sample_rate, scorer.info.bandwidth_hz)]))
+    def score(segment: Segment) -> tuple[Scores, Scores]:
+        own = list(scorer.score([store.samples(segment, scorer.info.sample_rate, scorer.info.bandwidth_hz)]))
+        return np.stack([w.probabilities for w in own]), np.concatenate([w.frame_probabilities for w in own])
 
-    scores = []
-    for own in ordered_map(score, segments):
-        scores.append((np.stack([w.probabilities for w in own]), np.concatenate([w.frame_probabilities for w in own])))
+    left = [segment for segment in segments if segment.digest not in by_digest]
+    if left and scorer.is_head_alone:
+        meter.start("Scoring", len(left))
+    fresh = []
+    for scores in ordered_map(score, left):
+        fresh.append(scores)
         meter.advance()
-    return scores
+    rest = iter(fresh)
+    return [by_digest.get(segment.digest) or next(rest) for segment in segments]
 
 
 def _scored(

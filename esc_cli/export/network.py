@@ -23,7 +23,7 @@ from esc_cli.models.build import build_body
 from esc_cli.models.familiarity import Familiarity
 from esc_cli.models.frontends import Frontend, build_frontend
 from esc_cli.recipe.schema import NETWORK_SECTIONS, TrainRecipe
-from esc_cli.runtime import EMBEDDING, INPUT, PROBABILITIES
+from esc_cli.runtime import EMBEDDING, FRAME_ACTIVITY, FRAME_EMBEDDINGS, FRAME_PROBABILITIES, INPUT, PROBABILITIES
 
 _OPSET = 18
 _TOLERANCE = 2e-3  # in probability
@@ -34,8 +34,16 @@ _graphs: dict[str, bytes] = {}  # tracing takes seconds, and every fold of a run
 class WholeModel(nn.Module):
     """Waveform [clips, samples] to calibrated probabilities, an embedding, and whatever the body explains."""
 
-    def __init__(self, frontend: Frontend, body: Body, info: ModelInfo, familiarity: Familiarity | None = None) -> None:
+    def __init__(
+        self,
+        frontend: Frontend,
+        body: Body,
+        info: ModelInfo,
+        familiarity: Familiarity | None = None,
+        was_taught_frames: bool = False,
+    ) -> None:
         super().__init__()
+        self.was_taught_frames = was_taught_frames
         self.frontend, self.body, self.info, self.familiarity = frontend, body, info, familiarity
         self.sharpness = nn.Buffer(torch.tensor(info.inverse_temperature))  # the weight's stored name
 
@@ -46,7 +54,18 @@ class WholeModel(nn.Module):
             logits = self.familiarity(logits, embedding)
         for name in [name for name in extras if name.endswith("_logits")]:
             extras[name.replace("_logits", "_probabilities")] = self._activate(extras.pop(name)[0])[None]
+        if FRAME_EMBEDDINGS in extras:
+            extras |= self._over_time(extras[FRAME_EMBEDDINGS][0])
         return {PROBABILITIES: self._activate(logits), EMBEDDING: embedding, **extras}
+
+    def _over_time(self, frames: Tensor) -> dict[str, Tensor]:
+        logits = self.body.classifier(frames)
+        if self.was_taught_frames:
+            logits = self.familiarity(logits, frames) if self.familiarity else logits
+            return {FRAME_PROBABILITIES: self._activate(logits)[None]}
+        # Frames that were never taught can say when a class is heard, but only the window can say whether.
+        evidence = self._activate(logits).clamp(min=1e-12).sqrt()
+        return {FRAME_ACTIVITY: (evidence / evidence.amax(0))[None]}
 
     def _activate(self, logits: Tensor) -> Tensor:
         return self.info.new_task().activate(logits * self.sharpness)[:, : len(self.info.classes)]
@@ -67,7 +86,8 @@ def export_model(target: Path, whole: WholeModel, network: dict[str, object], cl
     """`network` is what rebuilds the body. The file appears only once it agrees with torch."""
     info = whole.eval().info
     weights = {name: value.contiguous() for name, value in whole.state_dict().items() if value.is_floating_point()}
-    key = repr([network, info.sample_rate, info.task, info.classes, whole.body.classifier, list(weights)])
+    outputs = info.task, info.classes, whole.body.classifier, whole.was_taught_frames
+    key = repr([network, info.sample_rate, outputs, list(weights)])
     if key not in _graphs:
         _graphs[key] = _trace(whole, weights, info.window)
     model = onnx.load_model_from_string(_graphs[key])

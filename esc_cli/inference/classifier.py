@@ -224,7 +224,7 @@ class Classifier:
         """Each window's start and end in seconds, and its embedding, in constant memory."""
         with self._open(sound, rate) as source:
             blocks = _Band(source, self.info).blocks(is_metered=False)
-            for window in self.scorer.score(blocks, self._hop, skips_silence=False):
+            for window in self.scorer.score(blocks, self._hop, skips_silence=False, separates=False):
                 start, end = window.start, window.start + len(window.samples)
                 yield start / self.info.sample_rate, end / self.info.sample_rate, window.embedding
         if source.damage:

@@ -8,7 +8,8 @@ from itertools import chain
 
 import numpy as np
 
-from esc_cli.audio.samples import Samples, is_silent
+from esc_cli.audio.envelope import Envelope
+from esc_cli.audio.samples import is_silent
 from esc_cli.inference.model_file import ModelInfo
 from esc_cli.inference.scorer import Window
 from esc_cli.tasks import Scores
@@ -17,9 +18,6 @@ MERGE_GAP = 1.5  # seconds
 
 _SLIVERS = (0.125, 0.25)  # of a window: the hop, within these bounds
 _SUSTAIN = 0.8  # of its peak probability, above which an event goes on
-_ENVELOPE_CELLS = 128
-_ENERGY_SHARE = 0.4
-_STANDS_OUT = 10.0  # times the window's quiet level, in power
 _MARGIN = 0.5  # frames
 _STEADY_FRAMES = 3
 
@@ -120,27 +118,3 @@ def _window_hits(window: Window, thresholds: Scores) -> Iterator[_Hit]:
                     (sharp if loud else blunt).append(_Hit(window.start + start, window.start + end, index, peak))
         # Attention spreads a class over a window's quiet frames too.
         yield from sharp or blunt
-
-
-class Envelope:
-    """A window's power over time."""
-
-    def __init__(self, samples: Samples) -> None:
-        self._length, self._cell = len(samples), max(1, len(samples) // _ENVELOPE_CELLS)
-        # The first difference plays down rumble, which would hide what happens above it.
-        cells = np.diff(samples, prepend=samples[:1])[: self._cell * _ENVELOPE_CELLS].reshape(-1, self._cell)
-        self._power = np.einsum("ij,ij->i", cells, cells)
-        self._quiet = float(np.sort(self._power)[len(cells) // 10])
-
-    def loud_part(self, start: int, end: int) -> tuple[int, int] | None:
-        """Where the sound of this stretch stands out from the window's quiet level, if it does."""
-        first = max(0, start) // self._cell
-        power = self._power[first : -(-end // self._cell)]
-        peak = float(power.max(initial=0))
-        if self._cell < 2 or peak <= _STANDS_OUT * self._quiet:
-            return None
-        active = np.flatnonzero(power >= max((self._quiet * peak) ** 0.5, peak * 1e-3))
-        if power[active].sum() < _ENERGY_SHARE * power.sum():
-            return None  # a click in rain: the steady sound is the event
-        first, last = first + int(active[0]), first + int(active[-1]) + 1
-        return first * self._cell, self._length if last == len(self._power) else last * self._cell

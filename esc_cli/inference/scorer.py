@@ -11,16 +11,26 @@ from pathlib import Path
 
 import numpy as np
 
+from esc_cli.audio.envelope import Envelope
 from esc_cli.audio.samples import Samples, is_silent
 from esc_cli.audio.windows import VOTE_SECONDS, Piece, place_windows, slide, window_at
 from esc_cli.clap.checkpoint import AUDIO_FILE, Checkpoint, open_checkpoint
 from esc_cli.files import file_digest
 from esc_cli.inference.model_file import ENCODER_KEY, ModelInfo
 from esc_cli.parallel import ordered_map
-from esc_cli.runtime import EMBEDDING, FRAME_EMBEDDINGS, FRAME_PROBABILITIES, INPUT, PROBABILITIES, Session
+from esc_cli.runtime import (
+    EMBEDDING,
+    FRAME_ACTIVITY,
+    FRAME_EMBEDDINGS,
+    FRAME_PROBABILITIES,
+    INPUT,
+    PROBABILITIES,
+    Session,
+)
 from esc_cli.tasks import Scores
 
 DEFAULT_HOP, LIVE_HOP = 0.75, 0.1  # of the window
+WORTH_SEPARATING = 0.5  # a frame's probability, from which the sounds on either side of a pause are scored apart
 
 _FOREGROUND_POWER = 4
 
@@ -101,33 +111,53 @@ class Scorer:
             found |= self.head.run(found)
         return {name: batch[0] for name, batch in found.items()}
 
-    def score(self, blocks: Iterable[Samples], hop: int | None = None, skips_silence: bool = True) -> Iterator[Window]:
-        """A sound of any length, in order of start."""
+    def score(
+        self, blocks: Iterable[Samples], hop: int | None = None, skips_silence: bool = True, separates: bool = True
+    ) -> Iterator[Window]:
+        """A sound of any length, in order of start. Work that needs only embeddings is faster without `separates`."""
         pieces = pieces_of(blocks, self.info, hop)
         first = list(islice(pieces, 2))
         threads = self._threads if len(first) > 1 else 1
         _ = self.encoder  # loaded once, before the threads
-        return ordered_map(lambda piece: self._score(piece, skips_silence), chain(first, pieces), threads)
+        return ordered_map(lambda piece: self._score(piece, skips_silence, separates), chain(first, pieces), threads)
 
     def score_live(self, blocks: Iterable[Samples], hop: int | None = None) -> Iterator[Window]:
         """Reads nothing ahead, and does not wait for the first window to fill."""
         window, fill = self.info.window, self.info.fill
         for start, samples in slide(blocks, window, hop or round(LIVE_HOP * window), first=window // 5):
             filled = samples if len(samples) == window else window_at(samples, 0, window, fill)
-            yield self._score(Piece(start, samples, filled, is_clip=False), skips_silence=True)
+            yield self._score(Piece(start, samples, filled, is_clip=False))
 
-    def _score(self, piece: Piece, skips_silence: bool) -> Window:
+    def _score(self, piece: Piece, skips_silence: bool = True, separates: bool = True) -> Window:
         if skips_silence and not piece.is_clip and is_silent(piece.samples):
             sizes = {EMBEDDING: self.encoder.outputs[EMBEDDING][-1], PROBABILITIES: len(self.info.classes)}
             found = {name: np.zeros(size, np.float32) for name, size in sizes.items()}
         else:
             found = self.outputs(piece.filled)
         embedding, probabilities = found[EMBEDDING], found[PROBABILITIES]
-        frames = found.get(FRAME_PROBABILITIES, probabilities[None])
+        frames = found.get(FRAME_PROBABILITIES, probabilities[None] * found.get(FRAME_ACTIVITY, 1))
+        is_whole = not piece.is_clip and len(piece.samples) == self.info.window
+        if separates and self.checkpoint and is_whole and frames.max() >= WORTH_SEPARATING:
+            pause = Envelope(piece.samples).longest_pause()
+            frames = self._frames_apart(piece.samples, *pause) if pause else frames
         if len(frames) > 1 and 0 < len(piece.samples) < len(piece.filled):
             frames = _unlooped(frames, len(piece.samples) / len(piece.filled))
         frame_embeddings = found.get(FRAME_EMBEDDINGS, embedding[None])
         return Window(piece.start, piece.samples, piece.filled, embedding, probabilities, frame_embeddings, frames)
+
+    def _frames_apart(self, samples: Samples, start: int, end: int) -> Scores:
+        """Each side of a pause, with the pause's own quiet in place of the other.
+
+        A pretrained transformer's frames all attend to each other, so together, one sound lends its name to the next.
+        """
+        start, end = start + (end - start) // 3, end - (end - start) // 10  # less what rings on, or swells
+        quiet = samples[start:end]
+        before = np.concatenate([samples[:start], np.pad(quiet, (0, len(samples) - end), "symmetric")])
+        after = np.concatenate([np.pad(quiet, (start, 0), "symmetric"), samples[end:]])
+        first, second = (self.outputs(side)[FRAME_PROBABILITIES] for side in (before, after))
+        first[round(len(first) * start / len(samples)) + 1 :] = 0
+        second[: int(len(first) * end / len(samples))] = 0
+        return np.maximum(first, second)
 
 
 def pieces_of(blocks: Iterable[Samples], info: ModelInfo, hop: int | None = None) -> Iterator[Piece]:

@@ -67,6 +67,11 @@ class Ensemble(Body):
     def embed(self, features: Tensor) -> Tensor:
         return torch.cat([member.embed(features) for member in self._members], 1) / len(self._members)
 
+    def explain(self, features: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        embeddings, extras = zip(*(member.explain(features) for member in self._members), strict=True)
+        joined = {name: torch.cat([own[name] for own in extras], -1) / len(extras) for name in extras[0]}
+        return torch.cat(embeddings, 1) / len(embeddings), joined
+
     def loss(self, features: Tensor, soft_targets: Tensor, task: Task) -> Tensor:
         count = len(self._members)
         losses = []

@@ -16,11 +16,14 @@ from torch import Tensor, nn
 from esc_cli.models.body import Body, log_level
 from esc_cli.models.dynamic import GatedLinearUnit, dynamic_layer
 from esc_cli.recipe import schema
+from esc_cli.runtime import FRAME_EMBEDDINGS
+from esc_cli.tasks import Task
 
 TFC_BANDS = 64
 MEL_STRIDE = (3, 4)  # bands, frames
 
 _NEIGHBOURS = 9
+_ALIKE = (0.6, 0.85)  # the cosines between which two frames go from unrelated to one sound
 
 
 def _conv(inputs: int, outputs: int, size: tuple[int, int] = (3, 3), stride: int = 1, pad: int = 1) -> nn.Conv2d:
@@ -168,7 +171,37 @@ class ConvNet(Body):
             self.class_layers = ("classifier.", "tail.")
 
     def embed(self, features: Tensor) -> Tensor:
-        maps = self.tail(self.blocks(self.stem(features)))
-        frames = maps.mean(2)
+        return self._pooled(self._frames(features))
+
+    def explain(self, features: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        frames = self._frames(features)
+        is_timed = self.pools_peak and isinstance(self.stem, MelStem)
+        return self._pooled(frames), {FRAME_EMBEDDINGS: self.dropout(_pool_alike(frames.mT))} if is_timed else {}
+
+    def loss(self, features: Tensor, soft_targets: Tensor, task: Task) -> Tensor:
+        if soft_targets.ndim == 2:
+            return super().loss(features, soft_targets, task)
+        embedding, extras = self.explain(features)
+        by_step = self.classifier(extras[FRAME_EMBEDDINGS]).flatten(0, 1).float()
+        whole = task.loss(self.classifier(embedding).float(), soft_targets[:, 0])
+        return whole + task.loss(by_step, soft_targets[:, 1:].flatten(0, 1))
+
+    def _frames(self, features: Tensor) -> Tensor:
+        """[clips, channels, steps]"""
+        maps: Tensor = self.tail(self.blocks(self.stem(features)))
+        return maps.mean(2)
+
+    def _pooled(self, frames: Tensor) -> Tensor:
         embedding: Tensor = self.dropout(frames.mean(2) + frames.amax(2) if self.pools_peak else frames.mean(2))
         return embedding
+
+
+def _pool_alike(frames: Tensor) -> Tensor:
+    """Each of [clips, steps, channels] as the window's embedding would be of only the frames that resemble it.
+
+    A steady sound then gathers the whole window's evidence, while a short event stays apart from its neighbours.
+    """
+    unit = nn.functional.normalize(frames, dim=2, eps=1e-6)
+    alike = ((unit @ unit.mT - _ALIKE[0]) / (_ALIKE[1] - _ALIKE[0])).clamp(0, 1)
+    mean = alike @ frames / alike.sum(2, keepdim=True).clamp(min=1)
+    return mean + (alike[..., None] * frames[:, None]).amax(2)

@@ -20,13 +20,18 @@ FORMAT = 1
 LABELLED_SHARE = 0.9
 NETWORK_SECTIONS = ("audio", "frontend", "model")
 _FOR_ANY_MODEL = ("final_model", "reject_unfamiliar", "labelled_share")
-MEL_AUGMENTATIONS = ("warp", "equaliser_db", "reverb", "noise", "noise_db", "lowpass", "contrast", "mask")
+MEL_AUGMENTATIONS = ("warp", "equaliser_db", "reverb", "noise", "noise_db", "lowpass", "contrast", "mask", "scenes")
 
 
 def _not_yes_or_no(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("should be a number, not yes or no")
     return value
+
+
+def _is_off(value: object) -> bool:
+    """For keys added since recipe format 1. Left out, they keep the names of stored ablation cells as they were."""
+    return not value
 
 
 Whole = Annotated[int, BeforeValidator(_not_yes_or_no)]
@@ -177,6 +182,7 @@ class Augment(Section):
     contrast: Annotated[Number, Field(ge=0, lt=1)] = 0.0
     mask: Share = 0.0
     steady_negatives: bool = False
+    scenes: Annotated[Number, Field(ge=0, le=0.8, exclude_if=_is_off)] = 0.0
 
 
 class Train(Section):

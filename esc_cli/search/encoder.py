@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from esc_cli.audio.band import BandMeter
+from esc_cli.audio.envelope import CELLS, cell_powers
 from esc_cli.audio.samples import Samples, is_silent, resample
 from esc_cli.audio.source import Source
 from esc_cli.clap.checkpoint import GENERAL
@@ -21,7 +22,6 @@ from esc_cli.tasks import Scores
 Records = NDArray[Any]
 
 _TERMS = 7  # of 16. Smoothed frames change slowly, so these hold 97% of their variance
-_CELLS = 128  # as in the event finder's envelope
 _STEPS_A_DECIBEL = 3
 
 
@@ -53,7 +53,7 @@ class Layout:
 
     @cached_property
     def details(self) -> np.dtype[Any]:
-        own = [("start", "<i8"), ("length", "<i4"), ("envelope", "u1", _CELLS)]
+        own = [("start", "<i8"), ("length", "<i4"), ("envelope", "u1", CELLS)]
         return np.dtype([*own, *self._terms(self.basis.shape[1] - 1)])
 
     @cached_property
@@ -79,10 +79,8 @@ class Layout:
                 scales = np.abs(own[:, part]).max(1).clip(1e-20) / 127
                 record[name]["scales"][:, number] = scales
                 record[name]["values"][:, part] = np.rint(own[:, part] / scales[:, None])
-        details, cell = record["details"], len(window.samples) // _CELLS
+        details, power = record["details"], cell_powers(window.samples).clip(1e-30)
         details["start"], details["length"] = window.start, len(window.samples)
-        changes = np.diff(window.samples, prepend=window.samples[:1])[: cell * _CELLS].reshape(_CELLS, cell)
-        power = np.einsum("ij,ij->i", changes, changes).clip(1e-30)
         details["envelope"] = np.rint(10 * _STEPS_A_DECIBEL * np.log10(power.max() / power)).clip(max=255)
         return record.tobytes()
 
@@ -107,8 +105,8 @@ class Layout:
 def stand_in(details: Records) -> Samples:
     """Clicks with a stored window's envelope, by which the event finder sharpens edges as it would by the sound."""
     samples = np.zeros(details["length"], np.float32)
-    if (cell := len(samples) // _CELLS) > 2:
-        samples[1 : cell * _CELLS : cell] = 10 ** (details["envelope"] / (-20 * _STEPS_A_DECIBEL))
+    if (cell := len(samples) // CELLS) > 2:
+        samples[1 : cell * CELLS : cell] = 10 ** (details["envelope"] / (-20 * _STEPS_A_DECIBEL))
     else:
         samples[:] = 1
     return samples
@@ -135,7 +133,7 @@ class Encoder:
         rate, top_hz = self.info.sample_rate, self.info.bandwidth_hz
         meter = BandMeter(source.rate) if source.rate > 2 * top_hz else None
         blocks = meter.watch(source.blocks()) if meter else source.blocks()
-        for window in self.scorer.score(resample(blocks, source.rate, rate, top_hz)):
+        for window in self.scorer.score(resample(blocks, source.rate, rate, top_hz), separates=False):
             if meter and meter.lies_above(window.samples, window.start, rate):
                 yield None
             elif not is_silent(window.samples):

@@ -11,12 +11,13 @@ from esc_cli.data.steady import STEADY_CLIPS
 from esc_cli.errors import UsageError
 from esc_cli.models.frontends import frame_count
 from esc_cli.tasks import UNJUDGED
-from esc_cli.training import augment
+from esc_cli.training import augment, scenes
 from esc_cli.training.features import Features
 from esc_cli.training.plan import Plan
 
 _BALANCE = 0.5  # a class is drawn in proportion to its size to this power, so rare ones are not drowned
 _STEADY_SHARE = 0.25  # of background, where there are recordings of it too
+_EVENT_CHANCES = (0.9, 0.7)  # that each of a scene's two events is of a class, and not a burst of background
 _LOOPED_SHARE = 0.5  # of short clips under `fill: loop`; the rest stand alone, as events do in a recording
 
 
@@ -24,13 +25,27 @@ class Batches:
     def __init__(self, plan: Plan, features: Features, fold: int | None, device: torch.device) -> None:
         recipe = plan.recipe
         self.config, self.rate, self.is_mel = recipe.augment, plan.sample_rate, recipe.frontend.kind == "mel"
-        self.frame_seconds = plan.frontend.hop / plan.sample_rate
+        self.frame_seconds, self.steps = plan.frontend.hop / plan.sample_rate, plan.crop_steps
         self.sampler = Sampler(plan, fold, device)
         frames = frame_count(plan.frontend, recipe.crop)
         self.cropper = Cropper(features, frames, self.config.stretch, recipe.audio.fill, device)
 
     def draw(self, size: int) -> tuple[Tensor, Tensor]:
         """Features [size, frames, bands], and their soft targets [size, classes]."""
+        features, soft_targets = self.draw_for_loss(size)
+        return features, soft_targets[:, 0] if self.config.scenes else soft_targets
+
+    def draw_for_loss(self, size: int) -> tuple[Tensor, Tensor]:
+        """With `augment.scenes`, targets are [size, 1 + steps, classes]: the window's, then each frame's."""
+        in_scenes = min(round(size * self.config.scenes), size - 1)
+        features, soft_targets = self._clips(size - in_scenes)
+        if in_scenes:
+            more, their_targets = self._scenes(in_scenes)
+            features, soft_targets = torch.cat([features, more]), torch.cat([soft_targets, their_targets])
+        degraded = self._degrade(features) if self.is_mel else augment.vary_gain(features, self.config.gain_db)
+        return degraded, soft_targets
+
+    def _clips(self, size: int) -> tuple[Tensor, Tensor]:
         sampler = self.sampler
         # Random rounding, so that a small share still appears in small batches.
         background = min(int(size * sampler.background_share + torch.rand(())), size - 1)
@@ -38,15 +53,27 @@ class Batches:
         negatives, negative_targets = sampler.negatives(background)
         features = self._crops(torch.cat([sampler.segments(ranks), negatives]))
         soft_targets = torch.cat([sampler.targets(ranks), negative_targets])
+        by_step = scenes.frame_targets([(features, soft_targets)], self.steps) if self.config.scenes else None
         if mixed := round(len(ranks) * self.config.mix) * sampler.can_mix:
             others = sampler.of_another_class(ranks[:mixed])
             ratio = torch.rand(mixed, device=ranks.device)
-            features[:mixed] = self._mix(features[:mixed], self._crops(sampler.segments(others)), ratio)
+            second, second_targets = self._crops(sampler.segments(others)), sampler.targets(others)
+            if by_step is not None:
+                parts = [(features[:mixed], soft_targets[:mixed]), (second, second_targets)]
+                by_step[:mixed] = scenes.frame_targets(parts, self.steps, gains=torch.stack([ratio, 1 - ratio]))
+            features[:mixed] = self._mix(features[:mixed], second, ratio)
             # The target is r, not p: how loud each sounds, not how much it was scaled.
-            soft_targets[:mixed] = torch.lerp(sampler.targets(others), soft_targets[:mixed], ratio[:, None])
-        return self._degrade(features) if self.is_mel else augment.vary_gain(
-            features, self.config.gain_db
-        ), soft_targets
+            soft_targets[:mixed] = torch.lerp(second_targets, soft_targets[:mixed], ratio[:, None])
+        return features, soft_targets if by_step is None else scenes.timed(soft_targets, by_step)
+
+    def _scenes(self, size: int) -> tuple[Tensor, Tensor]:
+        sampler, sounds = self.sampler, []
+        for chance in _EVENT_CHANCES:
+            ranks = sampler.labelled(size)
+            is_class = torch.rand(size, device=ranks.device) < chance
+            segments = torch.where(is_class, sampler.segments(ranks), sampler.background(size))
+            sounds.append((self._crops(segments), sampler.targets(ranks) * is_class[:, None]))
+        return scenes.lay_scenes(self._crops(sampler.background(size)), sounds, self.frame_seconds, self.steps)
 
     def _crops(self, segments: Tensor) -> Tensor:
         crops = self.cropper(segments)

@@ -104,7 +104,7 @@ class Trainer:
     def step(self, size: int, progress: float) -> Tensor:
         """Learn from one batch, and return its loss."""
         own = (size + self.ranks.index) // self.ranks.size
-        features, soft_targets = self.batches.draw(own * self.body.batches_a_step)
+        features, soft_targets = self.batches.draw_for_loss(own * self.body.batches_a_step)
         with self.hardware.autocast():
             loss: Tensor = self._objective(features, soft_targets) * (own * self.ranks.size / size)
         loss.backward()

@@ -14,7 +14,7 @@ from esc_cli.inference.model_file import BUNDLED_NAME, locate_model
 from esc_cli.models.body import Body
 from esc_cli.models.build import build_body, count_parameters
 from esc_cli.models.cnn import MEL_STRIDE
-from esc_cli.models.frontends import Frontend, build_frontend
+from esc_cli.models.frontends import Frontend, build_frontend, frame_count
 from esc_cli.recipe.schema import MEL_AUGMENTATIONS, NETWORK_SECTIONS, Augment, TrainRecipe
 from esc_cli.runs import Run
 from esc_cli.tasks import TASKS, SingleLabel, Task
@@ -52,6 +52,12 @@ class Plan:
     @cached_property
     def frontend(self) -> Frontend:
         return build_frontend(self.recipe.analysis, self.sample_rate, self.frontend_bandwidth_hz)
+
+    @property
+    def crop_steps(self) -> int:
+        """How many steps in time the convolutional blocks leave of a training crop."""
+        frames = frame_count(self.frontend, self.recipe.crop)
+        return math.ceil(frames / MEL_STRIDE[1]) >> len(self.recipe.network.widths)
 
     def new_body(self) -> Body:
         outputs = self.task.outputs(len(self.store.classes), self.has_background)
@@ -136,8 +142,14 @@ def _check_size(plan: Plan) -> None:
 
 
 def _check_shapes(plan: Plan) -> None:
-    recipe = plan.recipe
-    if not recipe.network.has_blocks:
+    recipe, network = plan.recipe, plan.recipe.network
+    has_frames = network.kind == "convolutional" and network.embedding and network.members == 1
+    if recipe.augment.scenes and not (has_frames and plan.has_background):
+        raise UsageError(
+            "augment.scenes needs one convolutional network with a model.embedding, "
+            "and either background or augment.steady_negatives."
+        )
+    if not network.has_blocks:
         return
     if recipe.frontend.kind == "waveform":
         frames = (recipe.crop - 17) // 4 // (plan.sample_rate // 400)

@@ -134,7 +134,9 @@ def _write_model(trainer: Trainer, run: Run, meter: Meter) -> None:
     network = describe_network(recipe, plan.frontend_bandwidth_hz)
     meter.start("Writing the model", None)
     familiarity = trainer.fit_familiarity() if plan.rejects_unfamiliar else None
-    whole = WholeModel(plan.frontend, trainer.body.cpu(), info, familiarity)
+    whole = WholeModel(
+        plan.frontend, trainer.body.cpu(), info, familiarity, was_taught_frames=bool(recipe.augment.scenes)
+    )
     export_model(run.model(fold), whole, network, TrainingClips(clip_fingerprints(segments), inherited))
 
 

@@ -1,12 +1,14 @@
 """Synthesise the sounds that the bundled model learns to leave unlabelled: speech, crowds and music.
 
 Usage: python recipes/bundled/background.py OUT_DIR SOUNDFONT.sf2
-Needs the programs espeak-ng and fluidsynth, a General MIDI sound font, and `pip install mido`.
+Needs the programs espeak-ng and fluidsynth, a General MIDI sound font, and `pip install mido "piper-tts>=1.9"`.
+It downloads two of Piper's voices.
 """
 
 import io
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +16,8 @@ import mido
 import numpy as np
 import soundfile
 import soxr
+from huggingface_hub import hf_hub_download
+from piper_tts import PiperVoice, SynthesisConfig
 from scipy.signal import fftconvolve
 
 from esc_cli.data.steady import coloured_noise
@@ -21,8 +25,11 @@ from esc_cli.data.steady import coloured_noise
 RATE = 16_000
 SECONDS = 5
 LENGTH = RATE * SECONDS
-CLIPS = {"speech": 120, "crowd": 240, "music": 300}
+CLIPS = {"speech": 240, "crowd": 200, "music": 260}
+UTTERANCES = 240
 
+NEURAL_VOICES = ("ljspeech", "john")
+NEURAL_SHARE = 0.7  # they sound like people; espeak-ng has more kinds of voice
 LANGUAGES = ("en", "en-us", "de", "fr", "es", "it", "pt", "pl", "nl", "sv", "fi", "tr")
 VOICES = ("m1", "m2", "m3", "m4", "m7", "f1", "f2", "f3", "f4", "f5", "klatt", "klatt2")
 # General MIDI, less the bells and sound effects, which are classes of ESC-50.
@@ -39,20 +46,36 @@ def unit(sound: np.ndarray) -> np.ndarray:
     return sound / (sound.std() + 1e-9)
 
 
-def utterance(child: bool) -> np.ndarray:
-    """Made-up words. A child's are raised in pitch and formants, and glide as calls and shouts do."""
+@cache
+def neural_voice(name: str) -> PiperVoice:
+    stem = f"en/en_US/{name}/medium/en_US-{name}-medium.onnx"
+    return PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", file) for file in (stem, f"{stem}.json")))
 
-    def syllable() -> str:
-        return random.choice(list("bdfghklmnprstvwy")) + random.choice(["a", "e", "i", "o", "u", "ai", "aa", "ee"])
 
-    words = ["".join(syllable() for _ in range(random.integers(1, 4))) for _ in range(random.integers(8, 14))]
-    text = " ".join(word + random.choice(["", "", "", ",", "!", "?"]) for word in words)
+def spoken(text: str, child: bool) -> tuple[np.ndarray, int]:
+    """The samples and their rate. A neural voice gets another rate than its own, which makes it another speaker."""
+    if random.random() < NEURAL_SHARE:
+        voice = neural_voice(NEURAL_VOICES[0] if child else random.choice(NEURAL_VOICES))
+        parts = voice.synthesize(text, SynthesisConfig(length_scale=random.uniform(0.8, 1.3), noise_scale=0.8))
+        sound = np.concatenate([part.audio_float_array for part in parts])
+        return sound, round(voice.config.sample_rate * random.uniform(0.82, 1.15))
     voice = f"{random.choice(LANGUAGES)}+{random.choice(VOICES[5:10] if child else VOICES)}"
     pitch, speed = (
         (random.integers(60, 99), random.integers(80, 140)) if child else random.integers((25, 130), (75, 200))
     )
     command = ["espeak-ng", "-v", voice, "-p", str(pitch), "-s", str(speed), "--stdout", text]
-    sound, rate = soundfile.read(io.BytesIO(subprocess.run(command, capture_output=True, check=True).stdout))
+    return soundfile.read(io.BytesIO(subprocess.run(command, capture_output=True, check=True).stdout))
+
+
+def utterance(child: bool) -> np.ndarray:
+    """Made-up words. A child's are raised in pitch and formants, and glide as calls and shouts do."""
+
+    def syllable() -> str:
+        vowel = random.choice(["a", "e", "i", "o", "u", "ai", "oo", "ee"])
+        return random.choice([*"bdfghklmnprstvwy", "sh", "ch", "st"]) + vowel + random.choice([*"nstr", *[""] * 6])
+
+    words = ["".join(syllable() for _ in range(random.integers(1, 4))) for _ in range(random.integers(5, 10))]
+    sound, rate = spoken(" ".join(word + random.choice([*",!?", *[""] * 5]) for word in words), child)
     knots = random.normal(0, 0.14 if child else 0.03, len(sound) * 5 // rate + 2)
     glide = np.exp(np.interp(np.linspace(0, len(knots) - 1, len(sound)), np.arange(len(knots)), knots))
     positions = np.cumsum(glide * (random.uniform(1.15, 1.6) if child else 1))
@@ -62,13 +85,15 @@ def utterance(child: bool) -> np.ndarray:
     return unit(sound)
 
 
-def speech() -> np.ndarray:
-    return np.resize(utterance(child=random.random() < 0.25), LENGTH)
+def speech(voices: list[np.ndarray]) -> np.ndarray:
+    """Speakers who take turns, with pauses."""
+    turns = (np.pad(voices[index], (0, random.integers(RATE))) for index in random.integers(len(voices), size=4))
+    return np.resize(np.concatenate(list(turns))[random.integers(RATE) :], LENGTH)
 
 
 def crowd(voices: list[np.ndarray]) -> np.ndarray:
     sound = np.zeros(LENGTH)
-    for _ in range(random.integers(3, 30)):
+    for _ in range(random.integers(3, 60)):
         voice = voices[random.integers(len(voices))]
         size = min(len(voice), int(RATE * random.uniform(0.3, 3)))
         source, target = random.integers(len(voice) - size + 1), random.integers(LENGTH - size)
@@ -135,9 +160,9 @@ def in_a_place(sound: np.ndarray, noisiest_db: float) -> np.ndarray:
 
 
 def main(out: Path, soundfont: str) -> None:
-    voices = [utterance(child=random.random() < 0.7) for _ in range(150)]
+    voices = [utterance(child=random.random() < 0.35) for _ in range(UTTERANCES)]
     sounds = {
-        "speech": (in_a_place(speech(), -10) for _ in range(CLIPS["speech"])),
+        "speech": (in_a_place(speech(voices), -10) for _ in range(CLIPS["speech"])),
         "crowd": (in_a_place(crowd(voices), 6) for _ in range(CLIPS["crowd"])),
         "music": (
             in_a_place(unit(piece) + unit(crowd(voices)) * random.choice([0, 0, 0.2, 0.5]), 0)
