@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from torch.nn.utils import parameters_to_vector
 
 from esc_cli.audio.tempo import slowed
+from esc_cli.data.store import Store
 from esc_cli.export.network import load_whole_model
 from esc_cli.inference.explain import segments_of
 from esc_cli.inference.scorer import Scorer
@@ -14,9 +16,14 @@ from esc_cli.models.build import build_body, count_parameters
 from esc_cli.models.frontends import MelPower
 from esc_cli.models.playitback.network import rank_loss, true_class_probability
 from esc_cli.models.playitback.replay import kept_frames, listen, replay
+from esc_cli.progress import Meter
 from esc_cli.recipe.load import load_recipe
 from esc_cli.recipe.schema import Frontend, TrainRecipe
 from esc_cli.tasks import SingleLabel
+from esc_cli.training.features import load_features
+from esc_cli.training.hardware import Resources, choose_hardware
+from esc_cli.training.loop import Trainer
+from esc_cli.training.plan import make_plan
 from tests import sounds
 from tests.conftest import esc, predictions
 
@@ -198,3 +205,30 @@ def test_the_full_size_x3_takes_a_training_step_and_predicts():
     assert not torch.equal(before, body.slots[0].start)
     with torch.no_grad():
         assert body.eval().explain(features)[1]["playback_logits"].isfinite().sum() == 4 * 3
+
+
+def test_a_batch_in_parts_takes_the_step_of_the_whole_batch(data, tmp_path):
+    pytest.importorskip("timm")
+    settings = ["model.playback.encoder=mvitv2_tiny", "model.playback.replays=1", "audio.window=5472"]
+    recipe = load_recipe(TrainRecipe, str(TINY), settings=[*settings, "train.optimizer=sgd", "frontend.bands=32"])
+    plan, hardware, steps = make_plan(recipe, Store.open(data)), choose_hardware(Resources("cpu"), "fp32"), []
+    for most_at_once in (5, 2):
+        trainer = Trainer(plan, load_features(plan, data, hardware.device, Meter()), 1, tmp_path, hardware)
+        trainer.body.eval().most_at_once = most_at_once  # without dropout, whose draws would differ
+        before = parameters_to_vector(trainer.body.decoder.parameters()).detach()
+        loss = trainer.step(5, 0.5)
+        steps.append((loss, parameters_to_vector(trainer.body.decoder.parameters()).detach() - before))
+    assert steps[0][1].abs().max() > 1e-4
+    torch.testing.assert_close(*steps, atol=1e-6, rtol=1e-3)
+
+
+def test_leaving_out_the_rank_loss_changes_nothing_else():
+    features, targets = torch.rand(4, 128, 24) ** 8, torch.eye(3)[[0, 1, 2, 0]]
+
+    def loss(*settings):
+        return body_of(TINY, *settings).eval().loss(features, targets, SingleLabel()).item()
+
+    heard = (body := body_of(TINY).eval()).hear(features)
+    confidences = [true_class_probability(body.classifier(each.embedding).softmax(1), targets) for each in heard]
+    ranked = 0.3 * rank_loss(confidences, 0.05, torch.ones(4)).item()
+    assert ranked > 0.01 and loss() - loss("model.playback.rank_loss=false") == pytest.approx(ranked, abs=1e-5)

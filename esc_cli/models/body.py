@@ -18,6 +18,7 @@ class Body(nn.Module):
 
     class_layers: tuple[str, ...] = ("classifier.",)  # those whose shape and meaning follow from the classes
     batches_a_step = 1
+    most_at_once = 2**31  # examples in one forward pass; a larger batch accumulates its gradient in parts
 
     def __init__(self, embedding: int, outputs: int) -> None:
         super().__init__()
@@ -49,7 +50,7 @@ def log_level(power: Tensor) -> Tensor:
     """Mel power to an image [clips, 1, bands, frames] of about unit size, whatever the recording's level."""
     # Not `+ FLOOR`: the ONNX optimiser takes so small a constant for zero, and drops it.
     levels = ((power / (loudest_frame(power) * FLOOR) + 1).log() + (9 + math.log(FLOOR))) / 4
-    return levels.mT.contiguous()[..., None].permute(0, 3, 1, 2)
+    return levels.mT.unsqueeze(1).clone(memory_format=torch.channels_last)
 
 
 class Ensemble(Body):

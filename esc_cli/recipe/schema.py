@@ -1,5 +1,6 @@
 """Every recipe key, with its type, range and default. The defaults of training are PTFMSAN's."""
 
+from operator import not_
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -29,10 +30,8 @@ def _not_yes_or_no(value: object) -> object:
     return value
 
 
-def _is_off(value: object) -> bool:
-    """For keys added since recipe format 1. Left out, they keep the names of stored ablation cells as they were."""
-    return not value
-
+# Keys added since recipe format 1 are not stored at their defaults, as the names of ablation cells hash what is.
+_is_off, _is_on = not_, bool
 
 Whole = Annotated[int, BeforeValidator(_not_yes_or_no)]
 Number = Annotated[float, BeforeValidator(_not_yes_or_no)]
@@ -89,7 +88,8 @@ class Playback(Section):
     width: Width = 512
     depth: Annotated[Whole, Field(ge=0, le=24)] = 3
     margin: Share = 0.05  # γ
-    beta: Share = 0.7  # 1 leaves the rank loss out
+    beta: Share = 0.7  # of the later playbacks' losses; the rank loss gets the rest
+    rank_loss: Annotated[bool, Field(exclude_if=_is_on)] = True
 
 
 class Network(Section):

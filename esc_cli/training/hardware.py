@@ -46,12 +46,13 @@ class Hardware:
         # Cached casts would be replayed stale by a CUDA graph.
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=not self.compiled)
 
-    def accelerated(self, module: nn.Module) -> Callable[..., Tensor]:
+    def accelerated(self, module: nn.Module, accumulates: bool = False) -> Callable[..., Tensor]:
         """These networks' kernels are so small that, on a GPU, launching them is the cost; CUDA graphs remove it."""
         if not self.compiled:
             return module
         torch.compiler.reset()  # each fold's network would otherwise count against the limit on recompiling
-        return torch.compile(module, mode="reduce-overhead" if self.device.type == "cuda" else None, dynamic=False)
+        has_graphs = self.device.type == "cuda" and not accumulates  # a replay would overwrite the gradient so far
+        return torch.compile(module, mode="reduce-overhead" if has_graphs else None, dynamic=False)
 
     def __str__(self) -> str:
         names = {"cpu": f"CPU, {torch.get_num_threads()} thread(s)", "mps": "Apple GPU"}

@@ -65,7 +65,8 @@ class Trainer:
             model.pass_on(self.body, (model.info.classes, model.info.task) == (plan.store.classes, plan.task.name))
         self.optimizer = Optimizer(self.body, plan.recipe.train)
         self.log = restore_checkpoint(folder, self.body, self.optimizer)
-        self._objective = hardware.accelerated(ranks.data_parallel(_Objective(self.body, plan.task)))
+        objective = ranks.data_parallel(_Objective(self.body, plan.task))
+        self._objective = hardware.accelerated(objective, accumulates=self._parts(max(self.sizes)) > 1)
 
     def run(self, on_step: Callable[[int, str], None]) -> None:
         """`on_step` hears how many examples each step took, and how training stands."""
@@ -105,11 +106,20 @@ class Trainer:
         """Learn from one batch, and return its loss."""
         own = (size + self.ranks.index) // self.ranks.size
         features, soft_targets = self.batches.draw_for_loss(own * self.body.batches_a_step)
-        with self.hardware.autocast():
-            loss: Tensor = self._objective(features, soft_targets) * (own * self.ranks.size / size)
-        loss.backward()
+        total, parts = features.new_zeros(()), self._parts(size)
+        for some, targets in zip(features.tensor_split(parts), soft_targets.tensor_split(parts), strict=True):
+            with self.hardware.autocast():
+                loss: Tensor = self._objective(some, targets) * (
+                    own * self.ranks.size / size * len(some) / len(features)
+                )
+            loss.backward()
+            total += loss.detach()
         self.optimizer.step(progress)
-        return loss.detach()
+        return total
+
+    def _parts(self, size: int) -> int:
+        """In how many forward passes a rank takes its share of a batch. Every rank makes as many, and none is empty."""
+        return min(math.ceil(math.ceil(size / self.ranks.size) / self.body.most_at_once), size // self.ranks.size)
 
     def _train_epoch(self, epoch: int, on_step: Callable[[int, str], None]) -> float:
         self._seed(epoch)

@@ -2,8 +2,8 @@
 title: PlayItBack. The rank loss
 recipe: playitback-small
 rows:
-  - name: none
-    set: {model.playback.beta: 1.0}
+  - name: none  # β stays, as it also weights the later playbacks' own losses
+    set: {model.playback.beta: 0.7, model.playback.rank_loss: false}
   - name: β = 0.7
     set: {model.playback.beta: 0.7}
   - name: β = 0.4

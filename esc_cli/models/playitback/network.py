@@ -21,6 +21,7 @@ from esc_cli.models.playitback.replay import SlotAttention, kept_frames, listen,
 from esc_cli.recipe import schema
 from esc_cli.tasks import MultiLabel, Task
 
+_MVIT_VALUES = 3_200_000  # spectrogram values, over all playbacks, that MViTv2-B trains on in under 20 GiB in bf16
 _RANDOM_STEPS = 8  # about as many ups and downs as a learned curve has
 
 
@@ -48,6 +49,9 @@ class PlayItBack(Body):
             if config.encoder == "convolutional"
             else MViTEncoder(config.encoder, bands, recipe.audio.window // recipe.frontend.hop + 1)
         )
+        if config.encoder != "convolutional":  # it has no BatchNorm, so parts of a batch add up to the whole
+            values = bands * (recipe.crop // recipe.frontend.hop) * len(self.hops)
+            self.most_at_once = max(1, _MVIT_VALUES // values)
         self.decoder, self.dropout = Decoder(self.encoder.channels, config), nn.Dropout(recipe.network.dropout)
         self.slots = nn.ModuleList(
             SlotAttention(self.encoder.channels, config.positions, config.slot_iterations) for _ in self.hops[1:]
@@ -96,8 +100,9 @@ class PlayItBack(Body):
         heard, beta = self.hear(features), self.config.beta
         logits = [self.classifier(each.embedding).float() for each in heard]
         total = task.loss(logits[0], soft_targets) + beta * sum(task.loss(later, soft_targets) for later in logits[1:])
-        confidences = [true_class_probability(task.activate(each), soft_targets.relu()) for each in logits]
-        total = total + (1 - beta) * rank_loss(confidences, self.config.margin, (soft_targets > 0).any(1))
+        if self.config.rank_loss:
+            confidences = [true_class_probability(task.activate(each), soft_targets.relu()) for each in logits]
+            total = total + (1 - beta) * rank_loss(confidences, self.config.margin, (soft_targets > 0).any(1))
         for each in heard:
             if each.curves is not None and each.slot_scores is not None:
                 total = total + self._slot_loss(each.curves, each.slot_scores, soft_targets) / self.config.replays
