@@ -93,9 +93,10 @@ class MelStem(nn.Module):
 
 def _local_mean(levels: Tensor, size: tuple[int, int]) -> Tensor:
     """Over neighbouring bands or frames. Clips stand in for channels, which pooling runs through fastest."""
-    swapped = levels.transpose(0, 1).contiguous(memory_format=torch.channels_last)
+    # Not `transpose`, which onnxruntime would carry out although one side is 1.
+    swapped = levels.squeeze(1).unsqueeze(0).contiguous(memory_format=torch.channels_last)
     padding = (size[0] // 2, size[1] // 2)
-    return nn.functional.avg_pool2d(swapped, size, 1, padding, count_include_pad=False).transpose(0, 1)
+    return nn.functional.avg_pool2d(swapped, size, 1, padding, count_include_pad=False).squeeze(0).unsqueeze(1)
 
 
 class SqueezeExcite(nn.Module):
