@@ -16,6 +16,7 @@ from esc_cli.evaluation.calibration import Calibration, Calibrator, calibrate
 from esc_cli.evaluation.metrics import confusion_counts, measure, trade_offs
 from esc_cli.evaluation.scoring import Scored
 from esc_cli.inference.model_file import ModelInfo
+from esc_cli.recipe.schema import Train
 from tests import sounds
 from tests.conftest import TINY, esc, predictions
 
@@ -94,7 +95,14 @@ def test_scarce_background_is_not_outvoted():
 
 def test_a_labelled_share_that_the_user_set_holds_despite_background():
     scored = detector(np.linspace(0.3, 0.8, 100), [0.01] * 50)
-    assert measure(calibrate(scored, 0.6).apply(scored)).detection.hits == 60
+    assert measure(calibrate(scored, Train(labelled_share=0.6)).apply(scored)).detection.hits == 60
+
+
+@pytest.mark.parametrize(("cost", "misses", "false_alarms"), [(1, 0, 2), (3, 4, 0)])
+def test_false_alarms_can_be_made_to_cost_more_than_misses(cost, misses, false_alarms):
+    scored = detector([*[0.6] * 4, *[0.99] * 20], [*[0.7] * 2, *[0.01] * 50])
+    found = measure(calibrate(scored, Train(false_alarm_cost=cost)).apply(scored)).detection
+    assert (found.misses, found.false_alarms) == (misses, false_alarms)
 
 
 def test_a_fold_has_no_say_in_the_threshold_that_judges_it():

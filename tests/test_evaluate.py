@@ -19,6 +19,7 @@ from esc_cli.evaluation.intervals import clustered_variance, proportion_interval
 from esc_cli.evaluation.metrics import measure
 from esc_cli.evaluation.scoring import Scored
 from esc_cli.inference.model_file import ModelInfo
+from esc_cli.recipe.schema import Train
 from tests import sounds
 from tests.conftest import TINY, esc, predictions
 
@@ -148,7 +149,7 @@ def test_the_interval_covers_the_true_accuracy(groups, sizes, beta):
 def test_calibration_undoes_a_known_temperature_and_labels_the_share_asked_for():
     truth, honest = honest_guesses(3000, 5)
     timid = honest**0.5 / (honest**0.5).sum(1, keepdims=True)
-    fit = calibrate(scored(truth, timid), 0.8)
+    fit = calibrate(scored(truth, timid), Train(labelled_share=0.8))
     assert fit.inverse_temperature == pytest.approx(2, rel=0.1)
     assert (honest >= fit.thresholds).any(1).mean() == pytest.approx(0.8, abs=0.05)
 

@@ -69,6 +69,11 @@ def test_frames_above_the_mean_are_kept_and_a_flat_curve_keeps_all():
     assert kept_frames(torch.tensor([[0.0, 3, 0, 1.5], [1, 1, 1, 1]])).tolist() == [[0, 1, 0, 1], [1, 1, 1, 1]]
 
 
+def test_a_floor_widens_a_narrow_selection_by_the_next_most_salient_frames():
+    saliency = torch.tensor([[0.2, 9, 0, 0.3, 0.1, 0.05], [3, 3.1, 3.2, 3.3, 0, 0.1]])
+    assert kept_frames(saliency, 3).tolist() == [[1, 1, 0, 1, 0, 0], [1, 1, 1, 1, 0, 0]]
+
+
 def test_each_replay_has_a_hop_one_millisecond_shorter():
     recipe = load_recipe(TrainRecipe, "playitback-small")
     body = build_body(recipe, 16_000, 3)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from esc_cli.evaluation.scoring import Scored
-from esc_cli.recipe.schema import LABELLED_SHARE
+from esc_cli.recipe.schema import LABELLED_SHARE, Train
 from esc_cli.tasks import MultiLabel, Scores, Task, Truth
 
 LOWEST_THRESHOLD = 0.1
@@ -18,6 +18,7 @@ _HIGHEST_QUANTILE_THRESHOLD = 0.9
 _LOW_THRESHOLD, _LOW_THRESHOLD_COST = 0.4, 1.5
 _PRIOR_CLIPS = 40  # a class's own quantile counts for half once it has this many clips
 _PARTS_OF_ONE_FOLD = 5
+_DEFAULTS = Train()
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,15 @@ def default_threshold(task: Task, classes: int) -> float:
     return 0.5 if isinstance(task, MultiLabel) else round(min(0.55, 0.3 + 0.5 / classes), 3)
 
 
-def calibrate(scored: Scored, labelled_share: float = LABELLED_SHARE) -> Calibration:
-    return Calibrator(scored, labelled_share).fit()
+def calibrate(scored: Scored, settings: Train = _DEFAULTS) -> Calibration:
+    return Calibrator(scored, settings).fit()
 
 
 class Calibrator:
     """Fits to all of the scored clips, or to parts of them."""
 
-    def __init__(self, scored: Scored, labelled_share: float = LABELLED_SHARE) -> None:
-        self._scored, self._labelled_share = scored, labelled_share
+    def __init__(self, scored: Scored, settings: Train = _DEFAULTS) -> None:
+        self._scored, self._settings = scored, settings
         # A model that was not taught a class, or background, says nothing of how the final one will treat it.
         is_untaught = scored.truth[:, [name in scored.untaught for name in scored.info.classes]].any(1)
         self._usable = np.asarray((scored.truth.any(1) | scored.was_taught_background) & ~is_untaught)
@@ -58,12 +59,12 @@ class Calibrator:
             return Calibration(1.0, scored.info.thresholds)
         inverse_temperature = round(float(_INVERSE_TEMPERATURES[self._losses[:, used].sum(1).argmin()]), 4)
         peaks = (self._pooled(np.maximum, scored.evidence, inverse_temperature) * scored.is_audible[:, None])[used]
-        labelled = np.asarray(truth.any(1))
-        if isinstance(scored.task, MultiLabel) or (not labelled.all() and self._labelled_share == LABELLED_SHARE):
+        labelled, share, cost = np.asarray(truth.any(1)), self._settings.labelled_share, self._settings.false_alarm_cost
+        if isinstance(scored.task, MultiLabel) or (not labelled.all() and share == LABELLED_SHARE):
             columns = zip(peaks.T, truth.T, scored.is_judged[used].T & ~labelled, strict=True)
-            thresholds = [_least_error_threshold(*column) for column in columns]
+            thresholds = [_least_error_threshold(*column, cost) for column in columns]
         else:
-            thresholds = _quantile_thresholds(peaks[labelled], self._labelled_share)
+            thresholds = _quantile_thresholds(peaks[labelled], share)
         return Calibration(inverse_temperature, thresholds)
 
     def cross_fit(self) -> Scored:
@@ -85,8 +86,8 @@ def count_reaching(peaks: Scores, thresholds: NDArray[np.float64]) -> NDArray[np
     return len(peaks) - np.searchsorted(np.sort(peaks), thresholds)
 
 
-def _least_error_threshold(peaks: Scores, is_class: Truth, is_background: Truth) -> float:
-    """The middle of the widest gap between scores that gives the fewest misses plus false positives."""
+def _least_error_threshold(peaks: Scores, is_class: Truth, is_background: Truth, cost: float) -> float:
+    """The middle of the widest gap between scores that gives the fewest misses plus `cost` × false positives."""
     edges = np.unique(
         np.append(peaks.astype(np.float64), [LOWEST_THRESHOLD, _LOW_THRESHOLD, 1]).clip(LOWEST_THRESHOLD, 1)
     )
@@ -96,7 +97,8 @@ def _least_error_threshold(peaks: Scores, is_class: Truth, is_background: Truth)
     hits, alarms, mix_ups = (
         count_reaching(peaks[own], middles) for own in (is_class, is_background, ~is_class & ~is_background)
     )
-    errors = is_class.sum() - hits + weight * alarms + mix_ups + _LOW_THRESHOLD_COST * (middles < _LOW_THRESHOLD)
+    errors = is_class.sum() - hits + cost * (weight * alarms + mix_ups)
+    errors += _LOW_THRESHOLD_COST * (middles < _LOW_THRESHOLD)
     best = np.lexsort((-widths, errors.round(6)))[0]
     return round(float(middles[best]), 2 - int(np.log10(widths[best])))  # as few digits as stay near the middle
 

@@ -140,7 +140,7 @@ def _as_predict_would(run: Run, scored: Scored) -> tuple[Scored, Scored, str]:
     if not info.calibrated:
         return scored, scored, "Thresholds are the defaults, which predict uses until the run has a calibrated model."
     deployed = Calibration(info.inverse_temperature, info.thresholds).apply(scored)
-    calibrator = Calibrator(scored, run.recipe().train.labelled_share)
+    calibrator = Calibrator(scored, run.recipe().train)
     if scored.needs_thresholds and not np.allclose(calibrator.fit().thresholds, info.thresholds, 0, _SAME_THRESHOLD):
         # Cross-fitting would judge a rule that this model does not follow.
         basis = (

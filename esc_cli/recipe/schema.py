@@ -20,7 +20,7 @@ from esc_cli.errors import UsageError
 FORMAT = 1
 LABELLED_SHARE = 0.9
 NETWORK_SECTIONS = ("audio", "frontend", "model")
-_FOR_ANY_MODEL = ("final_model", "reject_unfamiliar", "labelled_share")
+_FOR_ANY_MODEL = ("final_model", "reject_unfamiliar", "labelled_share", "false_alarm_cost")
 MEL_AUGMENTATIONS = ("warp", "equaliser_db", "reverb", "noise", "noise_db", "lowpass", "contrast", "mask", "scenes")
 
 
@@ -82,6 +82,7 @@ class Playback(Section):
     encoder: Literal["mvitv2_tiny", "mvitv2_small", "mvitv2_base", "convolutional"] = "mvitv2_base"
     hop_step: Annotated[Whole, Field(ge=0)] = 16  # samples by which each replay's hop is shorter
     selection: Literal["learned", "random"] = "learned"
+    least_kept: Annotated[Share, Field(exclude_if=lambda share: not share)] = 0.0  # of a playback, for the next
     slot_iterations: Annotated[Whole, Field(ge=1, le=16)] = 3
     positions: Width = 50  # in time, of a slot
     latents: Annotated[Whole, Field(ge=1, le=4096)] = 256
@@ -200,6 +201,7 @@ class Train(Section):
     final_model: bool = True
     reject_unfamiliar: bool = False
     labelled_share: Annotated[Number, Field(gt=0, le=1)] = LABELLED_SHARE
+    false_alarm_cost: Annotated[Number, Field(ge=0.01, le=100, exclude_if=lambda cost: cost == 1)] = 1.0  # in misses
 
 
 class Recipe(Section):
@@ -271,7 +273,7 @@ class TrainRecipe(Recipe):
         if self.model.kind != "pretrained":
             return values
         values = {key: value for key, value in values.items() if key not in ("audio", "frontend", "augment")}
-        return values | {"train": {key: getattr(self.train, key) for key in _FOR_ANY_MODEL}}
+        return values | {"train": self.train.model_dump(include=set(_FOR_ANY_MODEL))}
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

@@ -11,7 +11,7 @@ from esc_cli.evaluation.scoring import score_folds
 from esc_cli.inference.model_file import SHORTEST_SECONDS, ModelInfo
 from esc_cli.inference.scorer import Scorer
 from esc_cli.progress import Meter
-from esc_cli.recipe.schema import TrainRecipe
+from esc_cli.recipe.schema import Train, TrainRecipe
 from esc_cli.runs import RUNS_FOLDER, Run
 
 
@@ -66,11 +66,11 @@ def shortest_seconds(store: Store, segments: list[Segment]) -> float:
     return min([SHORTEST_SECONDS, *(s.length / store.sample_rate / 2 for s in segments if s.labels)])
 
 
-def calibrated(info: ModelInfo, run: Run, store: Store, labelled_share: float, meter: Meter) -> ModelInfo:
+def calibrated(info: ModelInfo, run: Run, store: Store, settings: Train, meter: Meter) -> ModelInfo:
     """The final model's description, calibrated on out-of-fold predictions if every fold is trained."""
     if not _can_calibrate(run, store):
         return info
-    fit = calibrate(score_folds(run, store, meter), labelled_share)
+    fit = calibrate(score_folds(run, store, meter), settings)
     return replace(info, inverse_temperature=fit.inverse_temperature, thresholds=fit.thresholds, calibrated=True)
 
 

@@ -99,7 +99,7 @@ def train_heads(recipe: TrainRecipe, config: PretrainedModel, store: Store, out:
             shortest_seconds=shortest_seconds(store, segments),
         )
         if fold is None:
-            described = calibrated(described, run, store, recipe.train.labelled_share, meter)
+            described = calibrated(described, run, store, recipe.train, meter)
         stored = {ENCODER_KEY: checkpoint, HEARD_KEY: TrainingClips(clip_fingerprints(segments), [])}
         metadata = {key: json.dumps(asdict(value)) for key, value in stored.items()}  # type: ignore[call-overload]
         with exclusive(run.fold_folder(fold), wait=True):

@@ -128,7 +128,7 @@ def _write_model(trainer: Trainer, run: Run, meter: Meter) -> None:
         thresholds=[default_threshold(plan.task, len(store.classes))] * len(store.classes),
     )
     if fold is None:
-        info = calibrated(info, run, store, recipe.train.labelled_share, meter)
+        info = calibrated(info, run, store, recipe.train, meter)
     start = plan.starting_model(fold)
     inherited = start.clips.fingerprints if start else []
     network = describe_network(recipe, plan.frontend_bandwidth_hz)

@@ -63,7 +63,7 @@ class PlayItBack(Body):
 
     def hear(self, features: Tensor) -> list[Pass]:
         clips, frames = len(features), round((features.shape[1] - 1) / self.hops[0]) + 1
-        step = features.new_full((clips, 1), self.hops[0])
+        step, fewest = features.new_full((clips, 1), self.hops[0]), max(1, round(self.config.least_kept * frames))
         times = torch.arange(frames, device=features.device) * step
         latents, heard = self.decoder.start.expand(clips, -1, -1), []
         for index, hop in enumerate(self.hops):
@@ -79,7 +79,7 @@ class PlayItBack(Body):
                 scores = self.slots[index](curves.detach())
                 saliency = stretched(self._guide(scores, index), frames)[:, 0]
                 heard.append(Pass(power, times, embedding, curves, scores, saliency))
-                times, step = replay(times, step, kept_frames(saliency))
+                times, step = replay(times, step, kept_frames(saliency, fewest))
         return heard
 
     def embed(self, features: Tensor) -> Tensor:

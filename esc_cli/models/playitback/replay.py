@@ -50,10 +50,11 @@ def stretched(curve: Tensor, length: int) -> Tensor:
     return functional.interpolate(curve, length, mode="linear")
 
 
-def kept_frames(saliency: Tensor) -> Tensor:
-    """Ones where a curve [clips, frames] lies above its mean; all ones where it is flat."""
-    is_flat = saliency.amax(1, keepdim=True) - saliency.amin(1, keepdim=True) < _FLAT
-    return ((saliency > saliency.mean(1, keepdim=True)) | is_flat).float()
+def kept_frames(saliency: Tensor, fewest: int = 1) -> Tensor:
+    """Ones where a curve [clips, frames] is above its mean or among its `fewest` highest; all ones where it is flat."""
+    highest = saliency.topk(fewest).values
+    is_flat = highest[:, :1] - saliency.amin(1, keepdim=True) < _FLAT
+    return ((saliency > saliency.mean(1, keepdim=True)) | (saliency >= highest[:, -1:]) | is_flat).float()
 
 
 def replay(times: Tensor, step: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
