@@ -1,4 +1,4 @@
-"""What 8 bits cost: each fold's model of a run, as trained and quantised, on its held-out clips.
+"""What 8 bits cost: each fold's model of a run, as trained and quantised, on its held-out ESC-50 clips.
 
 Usage: python -m benchmarks.quantised RUN
 """
@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.accuracy import esc50_part
 from benchmarks.common import record
 from esc_cli.evaluation.metrics import measure
 from esc_cli.evaluation.scoring import score_new_data, training_data
@@ -19,7 +20,7 @@ from esc_cli.runs import Run
 def main(run: Path) -> None:
     store, rows = training_data(Run(run)), []
     for fold, model in Run(run).fold_models().items():
-        test = replace(store, segments=[s for s in store.segments if s.fold == fold and s.labels])
+        test = replace(store, segments=[s for s in esc50_part(Run(run)).segments if s.fold == fold])
         with TemporaryDirectory() as scratch:
             small = Path(scratch, "int8.onnx")
             quantise(model, small, store, [segment for segment in store.segments if segment.fold != fold])

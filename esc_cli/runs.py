@@ -90,6 +90,7 @@ class Run:
                 yield f"  (to go on with the data as it was: esc train --recipe {file} --out {self})"
             if stored.provenance.get("starting_model") != start:
                 yield "  from: another starting model"
+                yield "  (to go on, give the model that it began with, such as an earlier esc's bundled one, as --from)"
 
         if not self.exists():  # before the lock, which would leave a file in somebody else's folder
             resume_or_refuse(self.folder, recipe, "a run", occupied_by="[!.]*")

@@ -1,5 +1,5 @@
-# esc train --recipe bundled-base
-description: The first stage of the model in the box. One network, in about 10 minutes a fold on 2 cores.
+# esc train --recipe bundled-base --data data/esc50-urban
+description: The first stage of the model in the box. One network, trained about twice as long as `quick`.
 extends: quick
 model:
   embedding: 512
@@ -7,9 +7,12 @@ augment:
   mix: 0.85
   warp: 1.12
   equaliser_db: 4
+  noise: 0.4
+  noise_db: [-40, -8]
 train:
-  epochs: 160
+  epochs: 64
   examples_per_epoch: 1600
   batch_size: 64
-  muon_rate: 0.015
-  weight_decay: 0.15
+  muon_rate: 0.018
+  weight_decay: 0.18
+  background_share: 0.12

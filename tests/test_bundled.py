@@ -3,6 +3,7 @@
 import shutil
 import struct
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ import soundfile
 
 from esc_cli import Classifier, Options
 from esc_cli.audio.samples import join, resample
-from esc_cli.inference.model_file import BUNDLED, EXAMPLE_SOUND
+from esc_cli.inference import model_file
+from esc_cli.inference.model_file import BUNDLED, BUNDLED_FLOAT, EXAMPLE_SOUND
 from tests import sounds
 from tests.conftest import esc, predictions
 
@@ -47,7 +49,26 @@ def ffmpeg(options, target):
 
 def test_the_first_command_ends_in_a_prediction():
     assert "(4.0 s): siren" in esc("predict", "--example").stdout
-    assert Classifier().info.calibrated and BUNDLED.stat().st_size < 15e6
+    assert Classifier().info.calibrated and BUNDLED.stat().st_size + BUNDLED_FLOAT.stat().st_size < 15e6
+
+
+def test_the_eight_bit_copy_is_of_the_model_that_is_fine_tuned():
+    small, floats = Classifier(), Classifier(BUNDLED_FLOAT)
+    assert replace(small.info, name=floats.info.name) == floats.info
+    first, second = (each.embed(EXAMPLE_SOUND)[0] for each in (small, floats))
+    assert np.corrcoef(first, second)[0, 1] > 0.99
+
+
+def test_a_run_from_an_earlier_bundled_model_predicts_as_it_did_and_trains_on_with_that_model(run, data, monkeypatch):
+    command = ["train", "--recipe", "finetune", "--data", data, "--set", "train.epochs=1", "--out", "tuned"]
+    with monkeypatch.context() as earlier:
+        earlier.setattr(model_file, "BUNDLED_FLOAT", run / "final/model.onnx")
+        esc(*command, "--fold", 1)
+        before = predictions("--model", "tuned", EXAMPLE_SOUND)
+    assert predictions("--model", "tuned", EXAMPLE_SOUND) == before
+    assert "an earlier esc's bundled one, as --from" in esc(*command, "--fold", 2, exit_code=2).output
+    esc(*command, "--fold", 2, "--from", run / "final/model.onnx")
+    assert Path("tuned/fold2/model.onnx").exists()
 
 
 @needs_ffmpeg

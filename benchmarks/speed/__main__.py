@@ -1,7 +1,8 @@
 """Time every feature as users call it, and record the figures in results/.
 
-Usage: python -m benchmarks.speed ESC50_FOLDER WORK_FOLDER [PART...]
+Usage: python -m benchmarks.speed DATA_FOLDER WORK_FOLDER [PART...]
 
+DATA_FOLDER holds esc50/ and urbansound8k/.
 The parts are preparing, training, muon, whole_fold, predicting, general, ptfmsan and commands; by default, all.
 WORK_FOLDER keeps the inputs for the next time, about 10 GB. Set PEER_PYTHON to a Python with OpenSoundscape to time it
 too.

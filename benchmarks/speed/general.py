@@ -37,6 +37,7 @@ def main(inputs: Inputs) -> None:
     measure(*predict, clip)  # converts it, the first time
     one, new_words = median_of(5, *predict, clip), measure(*predict, clip, "--classes", f"a drone,{uuid4().hex[:4]}")
     hour, tower = median_of(3, *predict, inputs.recording(1), "--format", "csv"), in_own_process(tower_speed)
+    street = median_of(3, *predict, inputs.street(), "--format", "csv")
     with TemporaryDirectory() as scratch:
         data = shutil.copytree(inputs.prepared(inputs.esc50()), Path(scratch, "data"), ignore=lambda *_: ["cache"])
         trained = measure(ESC, "train", "--recipe", "pretrained", "--data", data, "--out", Path(scratch, "run"))
@@ -44,6 +45,7 @@ def main(inputs: Inputs) -> None:
         row("one clip", one, 5 / one.seconds, "real time"),
         row("one clip, with new words", new_words, 5 / new_words.seconds, "real time"),
         row("1 hour", hour, 3600 / hour.seconds, "real time"),
+        row("1 hour of street sound", street, 3600 / street.seconds, "real time"),
         row("1 hour by transformers' tower", hour, tower, "real time") | {"seconds": 3600 / tower, "megabytes": ""},
         row("pretrained on ESC-50", trained, 10_000 / trained.seconds, "real time"),
     ]

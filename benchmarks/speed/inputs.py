@@ -20,16 +20,16 @@ RATE = 44_100
 
 @dataclass(frozen=True)
 class Inputs:
-    source: Path
+    data: Path  # holds esc50/ and urbansound8k/
     work: Path
 
     def esc50(self) -> Path:
         """In its official layout and format: 2,000 WAV files of 5 s at 44.1 kHz."""
 
         def make(folder: Path) -> None:
-            shutil.copytree(self.source / "meta", folder / "meta", copy_function=shutil.copyfile)
+            shutil.copytree(self.data / "esc50/meta", folder / "meta", copy_function=shutil.copyfile)
             (folder / "audio").mkdir()
-            paths = sound_files(self.source)
+            paths = sound_files(self.data / "esc50")
             for path, samples in zip(paths, ordered_map(_clip, paths), strict=True):
                 soundfile.write(folder / "audio" / f"{path.stem}.wav", samples, RATE)
 
@@ -59,6 +59,16 @@ class Inputs:
                     file.write(soundfile.read(clip, dtype="int16")[0])
 
         return self._once(f"{hours}h.wav", make)
+
+    def street(self) -> Path:
+        """An hour of UrbanSound8K's clips, end to end in order of name, so that a recording's clips lie together."""
+
+        def make(path: Path) -> None:
+            with soundfile.SoundFile(path, "w", RATE, 1, format="WAV") as file:
+                for samples in ordered_map(_clip, sound_files(self.data / "urbansound8k")[: 3600 // 4]):
+                    file.write(samples[: 4 * RATE])
+
+        return self._once("street.wav", make)
 
     def _once(self, name: str, make: Callable[[Path], object]) -> Path:
         if not (self.work / name).exists():

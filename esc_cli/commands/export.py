@@ -22,10 +22,11 @@ def export(run: str, out: Path, int8: bool, data: Path | None, classes: tuple[st
     from esc_cli.clap.checkpoint import source_of
     from esc_cli.export.joined import export_joined, is_joined
     from esc_cli.inference.classifier import Classifier, Options
+    from esc_cli.inference.model_file import locate_model
 
     if classes and not source_of(run):
         raise click.UsageError("--classes is for `general`. A trained model keeps all of its classes.")
-    scorer = Classifier(run, Options(classes=classes)).scorer
+    scorer = Classifier(run if source_of(run) else locate_model(run, as_trained=True), Options(classes=classes)).scorer
     say(f"Model: {scorer.info.name} ({scorer.path})")
     if scorer.checkpoint or (is_joined(scorer.path) and not int8):
         export_joined(scorer, out)

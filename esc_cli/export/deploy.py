@@ -42,7 +42,7 @@ class Comparison:
 
 def export_float(run: str, out: Path) -> float:
     """Returns the largest difference from torch."""
-    source = locate_model(run)
+    source = locate_model(run, as_trained=True)
     whole = load_whole_model(source)
     with atomic(out) as draft:
         draft.write_bytes(source.read_bytes())
@@ -51,7 +51,7 @@ def export_float(run: str, out: Path) -> float:
 
 
 def export_int8(run: str, out: Path, data: Path | None, meter: Meter) -> Comparison:
-    source, own = locate_model(run), Run(Path(run))
+    source, own = locate_model(run, as_trained=True), Run(Path(run))
     check_against_torch(source, load_whole_model(source))
     store = training_data(own) if own.exists() and data is None else find_store(data)
     with atomic(out) as draft, TemporaryDirectory() as scratch:

@@ -16,7 +16,8 @@ from esc_cli.tasks import TASKS, Task
 FORMAT = 2  # in version 1, a file always holds its encoder, and has no frames
 SHORTEST_SECONDS = 0.1
 BUNDLED_NAME = "bundled"
-BUNDLED = Path(__file__).parent.parent / "bundled" / MODEL_FILE
+BUNDLED = Path(__file__).parent.parent / "bundled" / "model-int8.onnx"
+BUNDLED_FLOAT = BUNDLED.with_name(MODEL_FILE)
 EXAMPLE_SOUND = BUNDLED.with_name("example.flac")
 
 # Metadata keys. Predicting parses only the first and the last.
@@ -73,9 +74,10 @@ class TrainingClips:
         return cls(**json.loads(metadata[HEARD_KEY]))
 
 
-def locate_model(model: str | Path | None) -> Path:
-    """A model file; or a run's final model, else its first fold's; or the bundled model."""
-    path = BUNDLED if model is None or str(model) == BUNDLED_NAME else Path(model or "")
+def locate_model(model: str | Path | None, as_trained: bool = False) -> Path:
+    """A model file; or a run's final model, else its first fold's; or the bundled one: 8 bits, unless `as_trained`."""
+    bundled = BUNDLED_FLOAT if as_trained else BUNDLED
+    path = bundled if model is None or str(model) == BUNDLED_NAME else Path(model or "")
     for candidate in (path, path / MODEL_FILE, Run(path).model(None), *Run(path).fold_models().values()):
         if candidate.is_file():
             return candidate

@@ -68,7 +68,7 @@ class Report(Document):
         window = info.window / info.sample_rate
         hop = options.hop or DEFAULT_HOP * window
         shortest = f" Events under {options.min_duration:g} s are dropped." if options.min_duration else ""
-        licence = " It is licensed for non-commercial use only." if scorer.path == BUNDLED else ""
+        licence = " It is licensed for non-commercial use only." if scorer.path.parent == BUNDLED.parent else ""
         hours = ", ".join(f"{name} {span}" for name, span in self.period_hours().items())
         return {
             "Standing": "This is not a certified measurement. The recorder and microphone are not known to meet "

@@ -82,7 +82,7 @@ class Plan:
         if start is None:
             return None
         own = None if fold is None else Run(Path(start)).fold_models().get(fold)
-        path = own or locate_model(start)
+        path = own or locate_model(start, as_trained=True)
         if path not in self._starting_models:
             self._starting_models[path] = TrainedModel.read(path)
         return self._starting_models[path]
@@ -120,7 +120,7 @@ def _from_scratch(recipe: TrainRecipe, store: Store) -> Plan:
 
 def _from_model(recipe: TrainRecipe, store: Store) -> Plan:
     """The starting model decides the network; the recipe decides how it is trained."""
-    base = TrainedModel.read(locate_model(recipe.start_from))
+    base = TrainedModel.read(locate_model(recipe.start_from, as_trained=True))
     require_bandwidth(store, base.info.bandwidth_hz, f"the starting model ({base.info.name})")
     changes = {key: getattr(base.network, key) for key in NETWORK_SECTIONS}
     if recipe.start_from != BUNDLED_NAME:

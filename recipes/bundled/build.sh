@@ -1,12 +1,15 @@
 #!/usr/bin/env bash
-# Rebuild the model that ships with esc. Usage: recipes/bundled/build.sh SOUNDFONT.sf2 [ESC50_FOLDER]
+# Rebuild the model that ships with esc. Usage: recipes/bundled/build.sh SOUNDFONT.sf2 ESC50_FOLDER URBANSOUND8K_FOLDER
 # See background.py for the programs that it needs.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-python recipes/bundled/background.py data/synthetic "$1"
-esc prepare "${2:-esc50}"
-esc prepare "${2:-esc50}" --background data/synthetic --out data/esc50-background
-esc train --recipe bundled-base --data data/esc50
-esc train --recipe bundled --data data/esc50-background
-cp runs/esc50-background-bundled/final/model.onnx esc_cli/bundled/model.onnx
+clips=data/sources/esc50-urban
+python recipes/bundled/background.py data/sources/synthetic "$1"
+python -m recipes.bundled.clips $clips "$2" "$3" data/sources/synthetic
+esc prepare $clips --labels $clips/labels.csv --sample-rate 16000
+esc train --recipe bundled-base --data data/esc50-urban
+esc train --recipe bundled --data data/esc50-urban
+rm esc_cli/bundled/*.onnx
+esc export runs/esc50-urban-bundled --out esc_cli/bundled/model.onnx
+esc export runs/esc50-urban-bundled --out esc_cli/bundled/model-int8.onnx --int8
