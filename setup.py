@@ -16,7 +16,7 @@ setup(
     description="Environmental sound classification from the command line",
     long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
-    python_requires=">=3.11",
+    python_requires=">=3.14",
     packages=[*find_packages(include=["esc_cli*"]), "esc_cli.shipped_recipes"],
     package_dir={"esc_cli.shipped_recipes": "recipes"},
     package_data={
@@ -29,7 +29,7 @@ setup(
     },
     install_requires=requirements("predict") + requirements("train"),
     extras_require={
-        "backbones": ["timm>=1.0.21"],
+        "backbones": ["timm>=1.1"],
         "dev": [
             "hypothesis",
             "import-linter>=2.18",

@@ -14,14 +14,13 @@ from esc_cli.errors import UsageError
 from esc_cli.files import exclusive
 
 if TYPE_CHECKING:
-    from esc_cli.recipe.load import Kind
-    from esc_cli.recipe.schema import TrainRecipe
+    from esc_cli.recipe.schema import Recipe, TrainRecipe
 
 RUNS_FOLDER = Path("runs")
 RECIPE_FILE, MODEL_FILE, LOG_FILE, CHECKPOINT_FILE = "recipe.yaml", "model.onnx", "log.csv", "checkpoint.pt"
 
 
-def resume_or_refuse(
+def resume_or_refuse[Kind: Recipe](
     folder: Path,
     recipe: Kind,
     what: str,

@@ -14,7 +14,7 @@ augment:
   noise_db: [-35, -4]
   lowpass: 0.2
 train:
-  epochs: 28
+  epochs: 40
   learning_rate: 0.002
   muon_rate: 0.005
   background_share: 0.3

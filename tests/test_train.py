@@ -15,7 +15,7 @@ import yaml
 from esc_cli import Classifier
 from esc_cli.export.network import TrainedModel, load_whole_model
 from esc_cli.files import exclusive
-from esc_cli.training.optimizers import Float32Muon
+from esc_cli.training.optimizers import Muon
 from tests import sounds
 from tests.conftest import ESC, TINY, esc, predictions
 
@@ -110,7 +110,7 @@ def test_muon_in_float32_carries_on_from_torchs_state_and_takes_its_steps(shape)
     theirs.grad = torch.randn(shape)
     reference.step()
     start, ours = theirs.clone(), theirs.clone()
-    optimizer = Float32Muon([ours])
+    optimizer = Muon([ours])
     optimizer.load_state_dict(copy.deepcopy(reference.state_dict()))
     for _ in range(3):
         theirs.grad = ours.grad = torch.randn(shape)

@@ -77,7 +77,7 @@ def esc_rate(data: Path, precision: str) -> float:
     return sum(int(row["examples"]) for row in log) / sum(float(row["seconds"]) for row in log)
 
 
-def in_own_process(function: Callable[..., Result], *arguments: object) -> Result:
+def in_own_process[Result](function: Callable[..., Result], *arguments: object) -> Result:
     """So that esc's allocator settings and threads are esc's alone."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()

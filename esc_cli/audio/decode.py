@@ -164,7 +164,7 @@ class Recording(Source):
 
 def _arrays(frames: list[av.AudioFrame]) -> Iterator[Samples]:
     for frame in frames:  # a view, where `to_ndarray` would copy
-        yield np.ndarray((frame.samples, frame.layout.nb_channels), np.float32, frame.planes[0])  # type: ignore[arg-type]
+        yield np.ndarray((frame.samples, frame.layout.nb_channels), np.float32, frame.planes[0])
 
 
 @contextmanager

@@ -122,7 +122,7 @@ def _covariance(channels: Samples) -> NDArray[np.float64]:
     """Summed over frames, not averaged, so that blocks add up."""
     some = channels[::7].T.astype(np.float64, order="C")
     some -= some.mean(1, keepdims=True)
-    return some @ some.T
+    return np.asarray(some @ some.T)
 
 
 def _polarities(covariance: NDArray[np.float64]) -> Samples:

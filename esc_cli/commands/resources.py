@@ -1,19 +1,16 @@
 """The options, shared by `train` and `ablate`, that say how to use the machine."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import click
 
 from esc_cli.parallel import current_rank
 
-Command = TypeVar("Command", bound=Callable[..., None])
 
-
-def resource_options(command: Command) -> Command:
-    command = click.option(
-        "--compile", "compiled", is_flag=True, help="Use torch.compile, and CUDA graphs on a GPU. For long runs."
-    )(command)
+def resource_options[Command: Callable[..., None]](command: Command) -> Command:
+    command = click.option("--compile", "compiled", is_flag=True, help="Use torch.compile. For long runs on a GPU.")(
+        command
+    )
     command = click.option(
         "--jobs",
         type=click.IntRange(1, 256),

@@ -93,7 +93,7 @@ def _least_error_threshold(peaks: Scores, is_class: Truth, is_background: Truth,
     )
     middles, widths = (edges[:-1] + edges[1:]) / 2, np.diff(edges)
     # In use most sound is background, so a small sample of it must not be outvoted by the class's clips.
-    weight = max(1, is_class.sum() / max(1, is_background.sum()))
+    weight = max(1, int(is_class.sum()) / max(1, int(is_background.sum())))
     hits, alarms, mix_ups = (
         count_reaching(peaks[own], middles) for own in (is_class, is_background, ~is_class & ~is_background)
     )

@@ -201,7 +201,7 @@ def _detection(scored: Scored, predicted: Truth) -> Detection:
         clips_an_hour = 3600 * len(alarms) / seconds
         low, high = proportion_interval(alarms, scored.groups[background])
         # Clips show how far recordings differ, but only the count shows how many alarms a clip could hold.
-        scale, (least, most) = clips_an_hour * max(1, events / max(1, alarms.sum())), poisson_interval(events)
+        scale, (least, most) = clips_an_hour * max(1, events / max(1, int(alarms.sum()))), poisson_interval(events)
         rate = 3600 * events / seconds
         interval = min(low * scale, 3600 * least / seconds), max(high * scale, 3600 * most / seconds)
     return Detection(

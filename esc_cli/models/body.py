@@ -18,6 +18,7 @@ class Body(nn.Module):
 
     class_layers: tuple[str, ...] = ("classifier.",)  # those whose shape and meaning follow from the classes
     batches_a_step = 1
+    is_small = False  # so that a GPU waits for launches, and can spare the memory that a CUDA graph holds
     most_at_once = 2**31  # examples in one forward pass; a larger batch accumulates its gradient in parts
 
     def __init__(self, embedding: int, outputs: int) -> None:
@@ -63,7 +64,7 @@ class Ensemble(Body):
         for member in members:
             del member.classifier
         self.members, self.batches_a_step = nn.ModuleList(members), len(members)
-        self._members = members
+        self._members, self.is_small = members, members[0].is_small
 
     def embed(self, features: Tensor) -> Tensor:
         return torch.cat([member.embed(features) for member in self._members], 1) / len(self._members)

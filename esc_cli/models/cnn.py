@@ -154,6 +154,8 @@ def embedding_layer(inputs: int, outputs: int) -> nn.Sequential:
 
 
 class ConvNet(Body):
+    is_small = True
+
     def __init__(self, recipe: schema.TrainRecipe, sample_rate: int, outputs: int) -> None:
         config, is_mel = recipe.network, recipe.frontend.kind == "mel"
         super().__init__(config.embedding or outputs, outputs)

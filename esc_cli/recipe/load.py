@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -16,8 +16,6 @@ from esc_cli.errors import UsageError, require_known_format
 from esc_cli.files import write_text
 from esc_cli.recipe.schema import FORMAT, Recipe, Section
 
-Kind = TypeVar("Kind", bound=Recipe)
-Checked = TypeVar("Checked", bound=Section)
 Values = dict[str, Any]
 
 MAX_BYTES = 2**18
@@ -48,7 +46,7 @@ def find_recipe(name: str, beside: Path = Path()) -> Path:
     raise UsageError(f"There is no recipe or file called '{name}'.{suggestion(key, shipped)} `esc recipes` lists them.")
 
 
-def load_recipe(
+def load_recipe[Kind: Recipe](
     kind: type[Kind], name: str | None, options: Mapping[str, Any] | None = None, settings: Iterable[str] = ()
 ) -> Kind:
     """Later wins: what the recipe extends, the recipe, `--set` settings, then options that are not None."""
@@ -64,7 +62,7 @@ def load_recipe(
     return validate(kind, values, f"Recipe '{name}'" if name else "The command")
 
 
-def validate(kind: type[Checked], values: Values, subject: str) -> Checked:
+def validate[Checked: Section](kind: type[Checked], values: Values, subject: str) -> Checked:
     try:
         return kind.model_validate(values)
     except ValidationError as error:

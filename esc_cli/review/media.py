@@ -64,7 +64,7 @@ def _spectrogram(samples: Samples) -> bytes:
     bins = (np.arange(_ROWS) / _ROWS) ** 2 * (_FRAME // 2)
     decibels = 10 * np.log10(np.maximum.reduceat(power, bins.astype(int), 1).T.clip(1e-20))
     top = float(decibels.max())
-    floor = top - np.clip(top - np.quantile(decibels, 0.3), *_RANGE_DB)
+    floor = top - float(np.clip(top - np.quantile(decibels, 0.3), *_RANGE_DB))
     options = {"compress_level": 1}
     imsave(png := io.BytesIO(), decibels, floor, top, "magma", "png", origin="lower", pil_kwargs=options)
     return png.getvalue()

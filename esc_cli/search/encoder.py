@@ -45,7 +45,7 @@ class Layout:
     def basis(self) -> Scores:
         """[frames, terms]"""
         turns = np.outer(np.arange(self.frames) + 0.5, np.arange(min(_TERMS, self.frames))) / self.frames
-        return np.cos(np.pi * turns).astype(np.float32)
+        return np.asarray(np.cos(np.pi * turns), np.float32)
 
     @cached_property
     def means(self) -> np.dtype[Any]:
@@ -70,7 +70,7 @@ class Layout:
         return np.asarray(np.linalg.pinv(self.basis) @ smoothing(self.frames), np.float32)
 
     def terms(self, frame_embeddings: Scores) -> Scores:
-        return self._transform @ frame_embeddings
+        return np.asarray(self._transform @ frame_embeddings)
 
     def pack(self, window: Window) -> bytes:
         record, terms = np.zeros((), self.window), self.terms(window.frame_embeddings)
@@ -142,4 +142,4 @@ class Encoder:
     def frames(self, window: Samples) -> Scores:
         """[frames, dimensions] of one window's samples, smoothed as the index has them."""
         found = self.scorer.outputs(window)
-        return self.layout.basis @ self.layout.terms(found.get(FRAME_EMBEDDINGS, found[EMBEDDING][None]))
+        return np.asarray(self.layout.basis @ self.layout.terms(found.get(FRAME_EMBEDDINGS, found[EMBEDDING][None])))

@@ -166,7 +166,7 @@ class Query:
         basis, vocabulary, fits = self._windows.layout.basis, self._encoder.vocabulary, []
 
         def products(part: Scores, directions: Scores) -> Scores:
-            return basis @ (part.reshape(-1, part.shape[2]) @ directions.T).reshape(*part.shape[:2], -1)
+            return np.asarray(basis @ (part.reshape(-1, part.shape[2]) @ directions.T).reshape(*part.shape[:2], -1))
 
         centred = terms[..., self._own].copy()
         centred[:, 0] -= origins

@@ -84,7 +84,7 @@ class Windows:
         return np.asarray((means.sum(1) - means.max(1) - means.min(1)) / (len(_AROUND) - 2))  # a trimmed mean
 
     def frames(self, numbers: Numbers) -> Scores:
-        return self.layout.basis @ self.terms(numbers)
+        return np.asarray(self.layout.basis @ self.terms(numbers))
 
     def spans(self, numbers: Numbers) -> list[Span]:
         details, rate = self.details[self._rows[numbers]], self.info.sample_rate
@@ -106,7 +106,7 @@ class Windows:
     def project(self, numbers: Numbers, direction: Scores) -> Scores:
         """[windows, frames]: each frame's product with a direction."""
         terms = [self._project(array, self._rows[numbers], direction) for array in (self.means, self.details)]
-        return np.hstack(terms) @ self.layout.basis.T
+        return np.asarray(np.hstack(terms) @ self.layout.basis.T)
 
     def shortlist(self, direction: Scores, count: int) -> Numbers:
         """The windows whose frames go furthest in a direction, best first. A large archive is sifted by means first."""
@@ -151,7 +151,7 @@ class Windows:
         """The event around the best of a window's frames."""
         details = self.details[self._rows[number]]
         own = scores[: self._frames_in(details)]
-        evidence = (1 - (own.max() - own) / max(own.max(), 1)).clip(0) ** _EVIDENCE_POWER
+        evidence = (1 - (own.max() - own) / np.maximum(own.max(), 1)).clip(0) ** _EVIDENCE_POWER
         events = list(self._events([self._window(details, evidence, 1)], _EDGE))
         best = max(events, key=lambda event: event.probability, default=None)
         return Span(int(self.files_of(np.array(number))), best.start, best.end, float(scores.max())) if best else None

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,6 +22,14 @@ _EVENT_CHANCES = (0.9, 0.7)  # that each of a scene's two events is of a class, 
 _LOOPED_SHARE = 0.5  # of short clips under `fill: loop`; the rest stand alone, as events do in a recording
 
 
+class Composition(NamedTuple):
+    """How many examples of each kind a batch has. Every shape in a step follows from it."""
+
+    labelled: int
+    background: int
+    scenes: int
+
+
 class Batches:
     def __init__(self, plan: Plan, features: Features, fold: int | None, device: torch.device) -> None:
         recipe = plan.recipe
@@ -32,24 +41,29 @@ class Batches:
 
     def draw(self, size: int) -> tuple[Tensor, Tensor]:
         """Features [size, frames, bands], and their soft targets [size, classes]."""
-        features, soft_targets = self.draw_for_loss(size)
+        features, soft_targets = self.draw_for_loss(self.composition(size))
         return features, soft_targets[:, 0] if self.config.scenes else soft_targets
 
-    def draw_for_loss(self, size: int) -> tuple[Tensor, Tensor]:
-        """With `augment.scenes`, targets are [size, 1 + steps, classes]: the window's, then each frame's."""
+    def composition(self, size: int) -> Composition:
         in_scenes = min(round(size * self.config.scenes), size - 1)
-        features, soft_targets = self._clips(size - in_scenes)
+        clips = size - in_scenes
+        # Random rounding, so that a small share still appears in small batches.
+        background = min(int(clips * self.sampler.background_share + torch.rand(())), clips - 1)
+        return Composition(clips - background, background, in_scenes)
+
+    def draw_for_loss(self, composition: Composition) -> tuple[Tensor, Tensor]:
+        """With `augment.scenes`, targets are [size, 1 + steps, classes]: the window's, then each frame's."""
+        labelled, background, in_scenes = composition
+        features, soft_targets = self._clips(labelled, background)
         if in_scenes:
             more, their_targets = self._scenes(in_scenes)
             features, soft_targets = torch.cat([features, more]), torch.cat([soft_targets, their_targets])
         degraded = self._degrade(features) if self.is_mel else augment.vary_gain(features, self.config.gain_db)
         return degraded, soft_targets
 
-    def _clips(self, size: int) -> tuple[Tensor, Tensor]:
+    def _clips(self, labelled: int, background: int) -> tuple[Tensor, Tensor]:
         sampler = self.sampler
-        # Random rounding, so that a small share still appears in small batches.
-        background = min(int(size * sampler.background_share + torch.rand(())), size - 1)
-        ranks = sampler.labelled(size - background)
+        ranks = sampler.labelled(labelled)
         negatives, negative_targets = sampler.negatives(background)
         features = self._crops(torch.cat([sampler.segments(ranks), negatives]))
         soft_targets = torch.cat([sampler.targets(ranks), negative_targets])

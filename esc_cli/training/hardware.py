@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
@@ -21,8 +21,8 @@ from esc_cli.parallel import current_rank
 _FIRST_TORCH_FOR_MPS = "2.14"
 # torch raises plain RuntimeErrors for a CPU on POSIX, a CPU on Windows, and MPS.
 _OUT_OF_MEMORY = ("allocate memory", "not enough memory", "out of memory")
-Result = TypeVar("Result")
 
+_MOST_COMPILED = 256  # each of a table's networks counts, at each size of batch
 _TIMEOUT = timedelta(days=7)  # a rank may wait for another's whole cell
 
 
@@ -44,15 +44,13 @@ class Hardware:
 
     def autocast(self) -> torch.autocast:
         # Cached casts would be replayed stale by a CUDA graph.
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=not self.compiled)
+        return torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=self.device.type != "cuda")
 
-    def accelerated(self, module: nn.Module, accumulates: bool = False) -> Callable[..., Tensor]:
-        """These networks' kernels are so small that, on a GPU, launching them is the cost; CUDA graphs remove it."""
+    def accelerated(self, module: nn.Module) -> Callable[..., Tensor]:
         if not self.compiled:
             return module
-        torch.compiler.reset()  # each fold's network would otherwise count against the limit on recompiling
-        has_graphs = self.device.type == "cuda" and not accumulates  # a replay would overwrite the gradient so far
-        return torch.compile(module, mode="reduce-overhead" if has_graphs else None, dynamic=False)
+        torch._dynamo.config.recompile_limit = _MOST_COMPILED
+        return torch.compile(module, dynamic=False)
 
     def __str__(self) -> str:
         names = {"cpu": f"CPU, {torch.get_num_threads()} thread(s)", "mps": "Apple GPU"}
@@ -144,14 +142,14 @@ class ProcessGroup:
         """Only the main rank writes files and messages."""
         return self.index == 0
 
-    def gather(self, own: Result) -> list[Result]:
+    def gather[Result](self, own: Result) -> list[Result]:
         """Waits for every rank."""
         everyone: list[Any] = [own] * self.size
         if self.size > 1:
             distributed.all_gather_object(everyone, own)
         return everyone
 
-    def on_main(self, work: Callable[[], Result]) -> Result:
+    def on_main[Result](self, work: Callable[[], Result]) -> Result:
         """The main rank does the work, and every rank gets its result."""
         result: Result = self.gather(work() if self.is_main else None)[0]  # type: ignore[assignment]
         return result

@@ -1,11 +1,12 @@
-"""The one training loop, and the checkpoint and log that it writes after each epoch."""
+"""The one training loop, and its checkpoint and log."""
 
 import csv
 import io
 import math
 import pickle
 import time
-from collections.abc import Callable
+from collections.abc import Generator, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +19,15 @@ from esc_cli.models.body import Body
 from esc_cli.models.familiarity import Familiarity
 from esc_cli.runs import CHECKPOINT_FILE, LOG_FILE
 from esc_cli.tasks import Task
-from esc_cli.training.batches import Batches
+from esc_cli.training.batches import Batches, Composition
+from esc_cli.training.cuda import StepGraphs
 from esc_cli.training.features import Features
 from esc_cli.training.hardware import SINGLE_PROCESS, Hardware, ProcessGroup
 from esc_cli.training.optimizers import Optimizer, rate_factor
 from esc_cli.training.plan import Plan
 
 _FAMILIARITY_BATCHES = 8
+_SECONDS_BETWEEN_SAVES = 30  # under CUDA graphs, an epoch can take less time than its checkpoint
 CHECKPOINT_FORMAT = 1
 Log = list[dict[str, float]]
 
@@ -66,19 +69,22 @@ class Trainer:
         self.optimizer = Optimizer(self.body, plan.recipe.train)
         self.log = restore_checkpoint(folder, self.body, self.optimizer)
         objective = ranks.data_parallel(_Objective(self.body, plan.task))
-        self._objective = hardware.accelerated(objective, accumulates=self._parts(max(self.sizes)) > 1)
+        self._objective = hardware.accelerated(objective)
+        self._graphs = StepGraphs() if features.frames.is_cuda and self.body.is_small and ranks.size == 1 else None
 
-    def run(self, on_step: Callable[[int, str], None]) -> None:
-        """`on_step` hears how many examples each step took, and how training stands."""
-        config = self.plan.recipe.train
+    def steps(self) -> Iterator[tuple[int, str]]:
+        """Train to the end. After each step, yields how many examples it took and how training stands."""
+        config, saved, saved_at = self.plan.recipe.train, len(self.log), time.perf_counter()
         self.body.train()
         if self.log and self.ranks.is_main:
             write_log(self.folder, self.log)  # a kill may have come between the checkpoint and its log
         for epoch in range(len(self.log) + 1, config.epochs + 1):
             began = time.perf_counter()
-            loss = self._train_epoch(epoch, on_step)
-            if not math.isfinite(loss) or not all(value.isfinite().all() for value in self.body.state_dict().values()):
-                kept = f"The checkpoint of epoch {epoch - 1} is kept in {self.folder}. " if self.log else ""
+            loss = yield from self._train_epoch(epoch)
+            is_due = not self._graphs or epoch == config.epochs or began - saved_at > _SECONDS_BETWEEN_SAVES
+            weights = self.body.state_dict().values() if is_due else ()
+            if not math.isfinite(loss) or not all(value.isfinite().all() for value in weights):
+                kept = f"The checkpoint of epoch {saved} is kept in {self.folder}. " if saved else ""
                 raise EscError(
                     f"The loss became NaN or infinite in epoch {epoch}, so training stopped. {kept}"
                     "Try a lower train.learning_rate, or train.precision=fp32, with another --out."
@@ -86,8 +92,9 @@ class Trainer:
             rate = config.learning_rate * rate_factor(config, (epoch - 0.5) / config.epochs)
             row = {"epoch": epoch, "loss": round(loss, 5), "seconds": round(time.perf_counter() - began, 3)}
             self.log.append(row | {"examples": sum(self.sizes), "learning_rate": float(f"{rate:.4g}")})
-            if self.ranks.is_main:
+            if is_due and self.ranks.is_main:
                 save_checkpoint(self.folder, self.body, self.optimizer if epoch < config.epochs else None, self.log)
+                saved, saved_at = epoch, time.perf_counter()
 
     def fit_familiarity(self) -> Familiarity:
         """From augmented examples, so that a class heard through noise or echo is still familiar."""
@@ -105,7 +112,13 @@ class Trainer:
     def step(self, size: int, progress: float) -> Tensor:
         """Learn from one batch, and return its loss."""
         own = (size + self.ranks.index) // self.ranks.size
-        features, soft_targets = self.batches.draw_for_loss(own * self.body.batches_a_step)
+        composition = self.batches.composition(own * self.body.batches_a_step)
+        self.optimizer.schedule(progress)
+        learn = partial(self._learn, composition, own, size)
+        return self._graphs.run(composition, learn) if self._graphs else learn()
+
+    def _learn(self, composition: Composition, own: int, size: int) -> Tensor:
+        features, soft_targets = self.batches.draw_for_loss(composition)
         total, parts = features.new_zeros(()), self._parts(size)
         for some, targets in zip(features.tensor_split(parts), soft_targets.tensor_split(parts), strict=True):
             with self.hardware.autocast():
@@ -114,21 +127,21 @@ class Trainer:
                 )
             loss.backward()
             total += loss.detach()
-        self.optimizer.step(progress)
+        self.optimizer.step()
         return total
 
     def _parts(self, size: int) -> int:
         """In how many forward passes a rank takes its share of a batch. Every rank makes as many, and none is empty."""
         return min(math.ceil(math.ceil(size / self.ranks.size) / self.body.most_at_once), size // self.ranks.size)
 
-    def _train_epoch(self, epoch: int, on_step: Callable[[int, str], None]) -> float:
+    def _train_epoch(self, epoch: int) -> Generator[tuple[int, str], None, float]:
         self._seed(epoch)
         epochs = self.plan.recipe.train.epochs
         status = f"epoch {epoch}/{epochs}" + (f", loss {self.log[-1]['loss']:.3f}" if self.log else "")
         total = torch.zeros((), device=self.hardware.device)  # read once an epoch, so that a GPU never waits
         for step, size in enumerate(self.sizes):
             total += size * self.step(size, (epoch - 1 + (step + 0.5) / len(self.sizes)) / epochs)
-            on_step(size, status)
+            yield size, status
         return float(self.ranks.mean(total)) / sum(self.sizes)
 
     def _seed(self, epoch: int) -> None:

@@ -24,8 +24,8 @@ def rate_factor(config: Train, progress: float) -> float:
     return left if config.schedule == "linear" else (1 - math.cos(math.pi * left)) / 2
 
 
-class Float32Muon(torch.optim.Muon):
-    """torch's Muon always orthogonalises in bf16, which is many times slower where emulated. The state is the same."""
+class Muon(torch.optim.Muon):
+    """torch's own orthogonalises in bf16 even where that is emulated, and reads its rate back from a GPU."""
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -36,9 +36,10 @@ class Float32Muon(torch.optim.Muon):
                 if not state:
                     state["momentum_buffer"] = torch.zeros_like(weight.grad)
                 nesterov = weight.grad.lerp(state["momentum_buffer"].lerp_(weight.grad, 1 - momentum), momentum)
+                nesterov = nesterov.bfloat16() if has_native_bf16(weight.device) else nesterov
                 update = _newton_schulz(nesterov, group["ns_coefficients"], group["ns_steps"], group["eps"])
                 scale = math.sqrt(max(1, weight.shape[0] / weight.shape[1]))
-                weight.mul_(1 - rate * group["weight_decay"]).sub_(update, alpha=rate * scale)
+                weight.mul_(1 - rate * group["weight_decay"]).sub_(update.float() * rate, alpha=scale)
 
 
 def _newton_schulz(matrix: Tensor, coefficients: tuple[float, float, float], steps: int, eps: float) -> Tensor:
@@ -65,25 +66,38 @@ class Optimizer:
             # Muon takes only matrices, so it is given a flat view of each kernel's own memory.
             self._muon = [(weight, _flat(weight.detach(), weight)) for weight in rest if _suits_muon(weight, body)]
             rest = [weight for weight in rest if not _suits_muon(weight, body)]
+        device = body.classifier.weight.device
+        is_cuda = device.type == "cuda"
+
+        def held(value: float) -> Any:
+            return torch.tensor(value, device=device) if is_cuda else value  # where a CUDA graph can see it change
+
         if self._muon:
             views = [view for _, view in self._muon]
-            muon = torch.optim.Muon if has_native_bf16(views[0].device) else Float32Muon
-            self._parts.append((muon(views, config.muon_rate, weight_decay=decay), config.muon_rate))
+            self._parts.append((Muon(views, held(config.muon_rate), weight_decay=decay), config.muon_rate))
         if config.optimizer == "sgd":
-            self._parts.append((torch.optim.SGD(rest, rate, 0.9, weight_decay=decay, nesterov=True, fused=True), rate))
+            sgd = torch.optim.SGD(rest, held(rate), 0.9, weight_decay=decay, nesterov=True, fused=True)
+            self._parts.append((sgd, rate))
         else:
             groups = [
                 {"params": [weight for weight in rest if weight.ndim > 1], "weight_decay": decay},
                 {"params": [weight for weight in rest if weight.ndim <= 1], "weight_decay": 0},
             ]
-            self._parts.append((torch.optim.AdamW(groups, rate, fused=True), rate))
+            self._parts.append((torch.optim.AdamW(groups, held(rate), fused=True, capturable=is_cuda), rate))
 
-    def step(self, progress: float) -> None:
-        for weight, view in self._muon:
-            view.grad = None if weight.grad is None else _flat(weight.grad, weight)
+    def schedule(self, progress: float) -> None:
+        """Set the rates for a step `progress` of the way through training."""
         for optimizer, rate in self._parts:
             for group in optimizer.param_groups:
-                group["lr"] = rate * rate_factor(self.config, progress)
+                if isinstance(group["lr"], Tensor):
+                    group["lr"].fill_(rate * rate_factor(self.config, progress))
+                else:
+                    group["lr"] = rate * rate_factor(self.config, progress)
+
+    def step(self) -> None:
+        for weight, view in self._muon:
+            view.grad = None if weight.grad is None else _flat(weight.grad, weight)
+        for optimizer, _ in self._parts:
             optimizer.step()
         self._body.zero_grad()
 
@@ -92,7 +106,8 @@ class Optimizer:
 
     def restore(self, states: list[dict[str, Any]]) -> None:
         for (optimizer, _), state in zip(self._parts, states, strict=True):
-            optimizer.load_state_dict(state)
+            # The settings stay this device's, as the checkpoint may come from another.
+            optimizer.load_state_dict(state | {"param_groups": optimizer.state_dict()["param_groups"]})
 
 
 def _suits_muon(weight: nn.Parameter, body: Body) -> bool:

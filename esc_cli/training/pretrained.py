@@ -83,7 +83,8 @@ def train_heads(recipe: TrainRecipe, config: PretrainedModel, store: Store, out:
         meter.start("Fitting the final head" if fold is None else f"Fitting fold {fold}", None)
         own = [lesson for lesson in taught if lesson[0].is_outside(fold)]
         segments = [segment for segment in store.segments if segment.fold != fold]
-        embeddings, is_own = (np.concatenate([lesson[part] for lesson in own]) for part in (1, 2))
+        embeddings = np.concatenate([lesson[1] for lesson in own])
+        is_own = np.concatenate([lesson[2] for lesson in own])
         rows = np.repeat(np.arange(len(own)), [len(lesson[1]) for lesson in own])
         sources = [lesson[0].segment for lesson in own]
         truth = np.array([np.isin(classes, s.labels if s else []) for s in sources])[rows] & is_own[:, None]

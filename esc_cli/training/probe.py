@@ -50,8 +50,8 @@ def fit_head(
         start_bias[: prior.weights.shape[1]] = prior.bias
     offsets = embeddings @ start + start_bias
     # As in training a network, a class counts by the square root of its size, so that rare ones are not drowned.
-    importance = np.bincount(groups)[groups] ** -0.5
-    importance = (importance / importance.mean()).astype(np.float32)[:, None]
+    rarity = np.bincount(groups)[groups] ** -0.5
+    importance = (rarity / rarity.mean()).astype(np.float32)[:, None]
 
     def objective(flat: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         weights = flat.astype(np.float32).reshape(features.shape[1], -1)

@@ -5,10 +5,10 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -27,6 +27,7 @@ from esc_cli.parallel import current_rank
 from esc_cli.progress import Meter, spoken_duration
 from esc_cli.recipe.schema import TrainRecipe
 from esc_cli.runs import LOG_FILE, Run
+from esc_cli.training.cuda import interleave
 from esc_cli.training.features import load_features
 from esc_cli.training.finish import calibrated, model_name, run_and_store, shortest_seconds, unfinished_folds
 from esc_cli.training.hardware import (
@@ -60,8 +61,7 @@ def train(
     run, store = run_and_store(recipe, store, out)
     plan = make_plan(recipe, store)
     parameters = count_parameters(plan.new_body())  # a network that cannot be built should leave no folder
-    several = [f"{count} {unit}" for count, unit in ((ranks.size, "ranks"), (resources.jobs, "jobs")) if count > 1]
-    machine = ", ".join([str(hardware), *several])
+    machine = _machine(hardware, resources, ranks)
     ranks.on_main(lambda: run.claim(plan.recipe, store.fingerprint, machine, plan.start_digest))
     pending = ranks.on_main(lambda: [f for f in unfinished_folds(run, recipe, store) if not only or f in only])
     if not pending:
@@ -85,6 +85,11 @@ def train(
     return run
 
 
+def _machine(hardware: Hardware, resources: Resources, ranks: ProcessGroup = SINGLE_PROCESS) -> str:
+    several = [f"{count} {unit}" for count, unit in ((ranks.size, "ranks"), (resources.jobs, "jobs")) if count > 1]
+    return ", ".join([str(hardware), *several])
+
+
 @naming_lack_of_memory()
 def _train_folds(
     plan: Plan, run: Run, folds: list[int | None], hardware: Hardware, meter: Meter, ranks: ProcessGroup
@@ -101,7 +106,8 @@ def _train_folds(
                 meter.say(f"{title}: resuming after epoch {done}.")
             forecast.examples -= done * sum(trainer.sizes)
             meter.start(title, (epochs - done) * sum(trainer.sizes))
-            trainer.run(forecast.on_step)
+            for size, status in trainer.steps():
+                forecast.on_step(size, status)
             if ranks.is_main and not write_log(folder, trainer.log):
                 meter.say(
                     f"{folder / LOG_FILE} is out of date, as it is open elsewhere. The checkpoint has the whole log."
@@ -177,8 +183,15 @@ def train_at_once(
     jobs: Sequence[Job], resources: Resources, meter: Meter
 ) -> Generator[tuple[Job, BaseException | None], None, None]:
     """A process for each job, for when one cannot fill the machine. Yields each as it ends, and what it raised."""
-    count, done = min(resources.jobs, len(jobs)), _epochs_done(jobs)
+    count, done, shown_at = min(resources.jobs, len(jobs)), _epochs_done(jobs), 0.0
     meter.start(f"Training {count} at once", sum(job.recipe.train.epochs * len(job.folds) for job in jobs) - done)
+    if (device := choose_hardware(resources).device).type == "cuda":
+        # The processes below then only write the models, or train those that this leaves.
+        for _ in interleave((_small_steps(job, resources) for job in jobs), count, device):
+            if time.monotonic() > shown_at + 1:
+                meter.advance((now := _epochs_done(jobs)) - done)
+                done, shown_at = now, time.monotonic()
+        torch.cuda.empty_cache()
     threads = max(1, torch.get_num_threads() // count)
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker, (threads,)) as pool:
@@ -195,6 +208,21 @@ def train_at_once(
             # Leaving the pool would wait for them, and their checkpoints lose at most an epoch.
             for worker in set(multiprocessing.active_children()) - others:
                 worker.kill()
+
+
+def _small_steps(job: Job, resources: Resources) -> Iterator[object]:
+    """A job's training, if its network is small. One that fails is left to fail again where errors are reported."""
+    with suppress(EscError, torch.OutOfMemoryError):
+        plan = make_plan(job.recipe, find_store(job.recipe.data))
+        hardware = choose_hardware(resources, job.recipe.train.precision)
+        if not plan.new_body().is_small:
+            return
+        job.run.claim(plan.recipe, plan.store.fingerprint, _machine(hardware, resources), plan.start_digest)
+        features = load_features(plan, job.run.folder, hardware.device, Meter())
+        for fold in unfinished_folds(job.run, job.recipe, plan.store):
+            if fold in job.folds:
+                with exclusive(folder := job.run.fold_folder(fold)):
+                    yield from Trainer(plan, features, fold, folder, hardware).steps()
 
 
 def _work(job: Job, resources: Resources) -> None:

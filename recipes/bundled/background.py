@@ -172,7 +172,8 @@ def main(out: Path, soundfont: str) -> None:
     out.mkdir(parents=True, exist_ok=True)
     for kind, clips in sounds.items():
         for index, clip in enumerate(clips):
-            soundfile.write(out / f"{kind}{index:03}.wav", clip, RATE)
+            # In the recordings' codec, so that its absence does not give the background away.
+            soundfile.write(out / f"{kind}{index:03}.opus", clip, RATE, "OPUS", format="OGG")
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ def urban_clips(urban: Path, esc50: Path) -> pd.DataFrame:
 
 def main(out: Path, esc50: Path, urban: Path, synthetic: Path) -> None:
     recorded = pd.concat([clip_table(esc50), urban_clips(urban, esc50)])
-    made = pd.DataFrame({"file": sorted(synthetic.glob("*.wav"))})
+    made = pd.DataFrame({"file": sorted(synthetic.glob("*.opus"))})
     clips = pd.concat(
         [recorded.assign(group=FREESOUND + recorded.group.astype(str)), made.assign(fold=1 + made.index % 5)]
     )
