@@ -37,11 +37,11 @@ def tone(seconds, decibels=0, hertz=1000, rate=RATE):
     return 10 ** (decibels / 20) * np.cos(2 * np.pi * hertz * np.arange(round(seconds * rate)) / rate)
 
 
-def with_tones(seconds, *tones):
+def with_tones(seconds, *tones, hertz=1000):
     """Hiss at about -48 dB, with each (start, seconds, decibels) laid over it."""
     sound = sounds.hiss(seconds)
     for start, length, decibels in tones:
-        sound[round(start * RATE) :][: round(length * RATE)] += tone(length, decibels)
+        sound[round(start * RATE) :][: round(length * RATE)] += tone(length, decibels, hertz)
     return sound
 
 
@@ -130,14 +130,15 @@ def test_silence_has_no_level_and_clipping_is_flagged():
 
 
 def test_loud_sound_with_no_class_is_an_event(run):
-    sound = with_tones(60, (0, 16, -25), (20, 0.5, -20), (21, 0.5, -20), (30, 2, -44), (59, 1, -20))
+    tones = (0, 16, -25), (20, 0.5, -20), (21, 0.5, -20), (30, 2, -44), (59, 1, -20)
+    sound = with_tones(60, *tones, hertz=2500)  # above a sweep's pitch, and A-weighted by 1.3 dB
     sound[40 * RATE : 42 * RATE] += sounds.make("sweep", seconds=2)
     sound[50 * RATE : 52 * RATE] += tone(2, -25, hertz=50)  # too deep to raise the A-weighted level
     words = ["--model", run, save("x.wav", sound), "--classes", "sweep", "--threshold", 0.9]
     (record,) = predictions(*words, "--calibration", 100)
     loud = [(UNIDENTIFIED, *span) for span in ((0, 16), (20, 21.5), (50, 52), (59, 60))]
     assert timeline(record) == [*loud[:2], ("sweep", 40, 42), *loud[2:]]
-    assert (record["events"][0]["leq"], record["events"][0]["max"]) == (near(75, 0.1), near(75, 0.1))
+    assert (record["events"][0]["leq"], record["events"][0]["max"]) == (near(76.3, 0.1), near(76.3, 0.1))
     (plain,) = predictions(*words)
     assert timeline(plain) == [("sweep", 40, 42)] and "levels" not in plain and "leq" not in plain["events"][0]
     assert timeline(predictions(*words, "--levels", "--min-duration", 3)[0]) == loud[:1]

@@ -165,7 +165,7 @@ def reliability_bins(scored: Scored) -> list[tuple[float, float, int]]:
 
     stated = scored.votes.max(1).clip(0, 1)
     right = scored.truth[np.arange(len(stated)), scored.votes.argmax(1)]
-    shares, means = calibration_curve(right, stated, pos_label=True, n_bins=_CALIBRATION_BINS)
+    shares, means = calibration_curve(right, stated, pos_label=True, n_bins=_CALIBRATION_BINS, strategy="uniform")
     places = np.searchsorted(np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1], stated)  # it does not give its counts
     return list(zip(means.tolist(), shares.tolist(), np.unique(places, return_counts=True)[1].tolist(), strict=True))
 
@@ -175,7 +175,7 @@ def _class_results(scored: Scored, predicted: Truth) -> list[ClassResult]:
 
     # With one more column, scikit-learn takes even a single class's matrix for multi-label.
     padded = (np.pad(matrix, ((0, 0), (0, 1))) for matrix in (scored.truth, predicted))
-    precisions, recalls, _, clips = precision_recall_fscore_support(*padded, zero_division=np.nan)
+    precisions, recalls, _, clips = precision_recall_fscore_support(*padded, average=None, zero_division=np.nan)
     precisions[np.flatnonzero(scored.truth.all(0))] = np.nan  # with no negatives, it could only be 100%
     alarms = predicted[~scored.truth.any(1)].sum(0)
     return [

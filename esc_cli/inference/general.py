@@ -65,7 +65,8 @@ def _build(checkpoint: Checkpoint, names: list[str]) -> bytes:
         # Among a few names one always wins, so it must also stand up to the vocabulary, less its own synonyms.
         classes, likeness = names, (rivals @ own.T).max(1)
         rivals = rivals[likeness <= max(SYNONYM_COSINE, likeness.min())]
-        logits = layer(np.pad(own, ((0, 1), (0, 0))), NAME_SCALE)._replace(bias=np.append(0 * own[:, 0], -NAME_SCALE))
+        bias = np.pad(0 * own[:, 0], (0, 1), constant_values=-NAME_SCALE)
+        logits = layer(np.pad(own, ((0, 1), (0, 0))), NAME_SCALE)._replace(bias=bias)
         head = Head(
             logits, known=layer(own, RIVAL_SCALE, NAME_BONUS), rivals=layer(rivals, RIVAL_SCALE), may_overlap=True
         )

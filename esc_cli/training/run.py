@@ -206,7 +206,7 @@ def train_at_once(
                 done = now
         finally:
             # Leaving the pool would wait for them, and their checkpoints lose at most an epoch.
-            for worker in set(multiprocessing.active_children()) - others:
+            for worker in set(multiprocessing.active_children()) - others if running else ():
                 worker.kill()
 
 
