@@ -1,5 +1,5 @@
 # esc train --recipe bundled-base --data data/esc50-urban
-description: The first stage of the model in the box. One network, trained about four times as long as `quick`.
+description: The first stage of the model in the box. One network, trained about twice as long as `quick`.
 extends: quick
 model:
   embedding: 512
@@ -10,9 +10,9 @@ augment:
   noise: 0.4
   noise_db: [-40, -8]
 train:
-  epochs: 160
+  epochs: 64
   examples_per_epoch: 1600
   batch_size: 64
-  muon_rate: 0.015
-  weight_decay: 0.15
+  muon_rate: 0.018
+  weight_decay: 0.18
   background_share: 0.12

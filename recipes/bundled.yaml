@@ -14,7 +14,9 @@ augment:
   noise_db: [-35, -4]
   lowpass: 0.2
 train:
-  epochs: 40
+  epochs: 28
   learning_rate: 0.002
   muon_rate: 0.005
+  weight_decay: 0.15
   background_share: 0.3
+  false_alarm_cost: 1.5
