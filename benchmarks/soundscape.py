@@ -97,8 +97,8 @@ def score(metrics: EventBasedMetrics | SegmentBasedMetrics, placed: Iterable[Pla
     return metrics.results_overall_metrics()["f_measure"]
 
 
-def by_event(classes: list[str], has_offsets: bool = True) -> EventBasedMetrics:
-    return EventBasedMetrics(classes, evaluate_offset=has_offsets, t_collar=COLLAR, percentage_of_length=0)
+def by_event(classes: list[str]) -> EventBasedMetrics:
+    return EventBasedMetrics(classes, t_collar=COLLAR, percentage_of_length=0.0)
 
 
 def scenes(classifier: Classifier, events: list[Event], backgrounds: list[np.ndarray]) -> Iterator[tuple]:

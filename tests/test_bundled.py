@@ -59,6 +59,11 @@ def test_the_eight_bit_copy_is_of_the_model_that_is_fine_tuned():
     assert np.corrcoef(first, second)[0, 1] > 0.99
 
 
+def test_the_eight_bit_model_is_exported_without_data():
+    esc("export", "bundled", "--int8", "--out", "small.onnx")
+    assert Path("small.onnx").read_bytes() == BUNDLED.read_bytes()
+
+
 def test_a_run_from_an_earlier_bundled_model_predicts_as_it_did_and_trains_on_with_that_model(run, data, monkeypatch):
     command = ["train", "--recipe", "finetune", "--data", data, "--set", "train.epochs=1", "--out", "tuned"]
     with monkeypatch.context() as earlier:

@@ -83,6 +83,27 @@ def test_more_quiet_changes_neither_label_nor_probability(run, quiet):
     assert [each.top[0].probability for each in found] == [pytest.approx(found[0].top[0].probability, abs=1e-3)] * 4
 
 
+@pytest.mark.parametrize(("before", "after"), [(0, 121), (400, 0), (300, 300)])
+def test_any_length_of_digital_silence_leaves_a_clips_windows_as_they_are(before, after):
+    def pieces(sound):
+        blocks = np.split(sound, range(70_000, len(sound), 70_000))
+        return list(place_windows(blocks, INFO.window, 60_000, 2, "loop", sounds.RATE))
+
+    clip = sounds.make("sweep", seconds=3)
+    (alone,), (padded,) = pieces(clip), pieces(np.pad(clip, (before * sounds.RATE, after * sounds.RATE)))
+    assert padded.start == alone.start + before * sounds.RATE and np.array_equal(padded.filled, alone.filled)
+
+
+def test_a_whole_sound_near_a_windows_end_counts_though_the_next_window_misses_it():
+    sound = sounds.scene(12, (4.2, "sweep", 0.3))
+    frames = np.zeros((3, 1, 3))
+    frames[0, 0, 2] = 0.9
+    pieces = zip(slide([sound], INFO.window, 60_000), frames, strict=True)
+    windows = [Window(start, own, own, None, scores[0], scores, scores) for (start, own), scores in pieces]
+    (event,) = find_events(windows, INFO, np.full(3, 0.5), 1.5)
+    assert [(event.label, event.start, event.end)] == near((4.2, "sweep", 0.3))
+
+
 def test_without_background_a_clip_gets_the_papers_mean_of_ten_windows():
     paper = replace(INFO, sample_rate=20_000, window=30_225, windows=10, fill="zeros")
     pieces = list(place_windows([np.ones(100_000, np.float32)], paper.window, 22_669, 10, "zeros", 20_000))

@@ -7,14 +7,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from esc_cli.audio.samples import Samples, join, sounding_span
+from esc_cli.audio.samples import HALF_STEP, Samples, join, sounding_span
 
 Fill = Literal["zeros", "loop"]
 
 VOTE_SECONDS = 5  # the least that one vote covers, however short a model's window
 CLIP_SECONDS = 15  # up to here a file is shown and stored as one clip; past it, as a recording with a timeline
 
-_LONGEST_TRIMMED_SECONDS = 120  # which are held in memory until it is known whether more sound follows
+_LONGEST_TRIMMED_SECONDS = 120  # of faint sound, which is held in case a loud one makes silence of it
 
 
 class Piece(NamedTuple):
@@ -32,20 +32,34 @@ def place_windows(
     So is one of up to VOTE_SECONDS. Digital silence around a sound does not count towards its length.
     """
     longest_clip = max(window, VOTE_SECONDS * rate, (count - 1) * hop + (window if fill == "loop" else 0))
-    source, held, length = iter(blocks), list[Samples](), 0
+    source, held, length, peak = iter(blocks), list[Samples](), 0, 0.0
+    # Of the held blocks, those from the first that has sound to the last; and the samples before them.
+    sounding, offset = slice(0, 0), 0
     for block in source:
-        held.append(block)
+        peak = max(peak, own_peak := float(np.abs(block).max(initial=0)))
         length += len(block)
-        span = sounding_span(join(held)) if length > longest_clip and block.any() else slice(0, 0)
-        if span.stop - span.start > longest_clip or length > _LONGEST_TRIMMED_SECONDS * rate:
+        if own_peak <= peak * HALF_STEP:
+            held.append(np.broadcast_to(np.float32(0), len(block)))  # takes no memory
+            continue
+        if not sounding.stop:
+            sounding, offset = slice(len(held), 0), length - len(block)
+        held.append(block)
+        sounding = slice(sounding.start, len(held))
+        if length - offset > _LONGEST_TRIMMED_SECONDS * rate or (
+            length - offset > longest_clip and _sounding_length(join(held[sounding])) > longest_clip
+        ):
             for start, own in slide(chain(held, source), window, hop):
                 yield Piece(start, own, own if len(own) == window else window_at(own, 0, window, fill), is_clip=False)
             return
-    samples = join(held)
+    samples = join(held[sounding])
     clip = samples[span := sounding_span(samples)]
     for start in clip_starts(len(clip), window, count, fill):
         own = clip[max(start, 0) : start + window]
-        yield Piece(span.start + max(start, 0), own, window_at(clip, start, window, fill), is_clip=True)
+        yield Piece(offset + span.start + max(start, 0), own, window_at(clip, start, window, fill), is_clip=True)
+
+
+def _sounding_length(samples: Samples) -> int:
+    return len(samples[sounding_span(samples)])
 
 
 def clip_starts(length: int, window: int, count: int, fill: Fill) -> list[int]:

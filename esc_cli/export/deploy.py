@@ -43,11 +43,15 @@ class Comparison:
 def export_float(run: str, out: Path) -> float:
     """Returns the largest difference from torch."""
     source = locate_model(run, as_trained=True)
-    whole = load_whole_model(source)
+    difference = check_against_torch(source, load_whole_model(source))
+    copy_model(source, out)
+    return difference
+
+
+def copy_model(source: Path, out: Path) -> None:
     with atomic(out) as draft:
         draft.write_bytes(source.read_bytes())
         refuse_to_overwrite(out, draft)
-        return check_against_torch(draft, whole)
 
 
 def export_int8(run: str, out: Path, data: Path | None, meter: Meter) -> Comparison:

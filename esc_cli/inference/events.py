@@ -17,6 +17,7 @@ from esc_cli.tasks import Scores
 MERGE_GAP = 1.5  # seconds
 
 _SLIVERS = (0.125, 0.25)  # of a window: the hop, within these bounds
+_PAUSE = 0.05  # of a window: a sound that ends this long before it does was heard whole
 _SUSTAIN = 0.8  # of its peak probability, above which an event goes on
 _MARGIN = 0.5  # frames
 _STEADY_FRAMES = 3
@@ -91,7 +92,7 @@ def _hits(windows: Iterable[Window], thresholds: Scores, length: int) -> Iterato
         window_end = window.start + len(window.samples)
         sliver = min(max(window_end - heard_until, _SLIVERS[0] * length), _SLIVERS[1] * length)
         for hit in _window_hits(window, thresholds):
-            if hit.start > window_end - sliver:
+            if hit.start > window_end - sliver and hit.end > window_end - _PAUSE * length:
                 at_edge.append(hit)
             elif hit.start > left_from or hit.end > min(heard_until, window.start + sliver):
                 hits.append(hit)

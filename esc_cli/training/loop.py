@@ -75,13 +75,14 @@ class Trainer:
     def steps(self) -> Iterator[tuple[int, str]]:
         """Train to the end. After each step, yields how many examples it took and how training stands."""
         config, saved, saved_at = self.plan.recipe.train, len(self.log), time.perf_counter()
+        between_saves = _SECONDS_BETWEEN_SAVES if self._graphs else 0
         self.body.train()
         if self.log and self.ranks.is_main:
             write_log(self.folder, self.log)  # a kill may have come between the checkpoint and its log
         for epoch in range(len(self.log) + 1, config.epochs + 1):
             began = time.perf_counter()
             loss = yield from self._train_epoch(epoch)
-            is_due = not self._graphs or epoch == config.epochs or began - saved_at > _SECONDS_BETWEEN_SAVES
+            is_due = epoch == config.epochs or time.perf_counter() - saved_at >= between_saves
             weights = self.body.state_dict().values() if is_due else ()
             if not math.isfinite(loss) or not all(value.isfinite().all() for value in weights):
                 kept = f"The checkpoint of epoch {saved} is kept in {self.folder}. " if saved else ""

@@ -212,7 +212,7 @@ def train_at_once(
 
 def _small_steps(job: Job, resources: Resources) -> Iterator[object]:
     """A job's training, if its network is small. One that fails is left to fail again where errors are reported."""
-    with suppress(EscError, torch.OutOfMemoryError):
+    with suppress(EscError), naming_lack_of_memory():
         plan = make_plan(job.recipe, find_store(job.recipe.data))
         hardware = choose_hardware(resources, job.recipe.train.precision)
         if not plan.new_body().is_small:
