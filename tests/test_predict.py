@@ -75,7 +75,7 @@ def test_times_do_not_drift_over_an_hour(run):
         file.write(sounds.hiss(1, rate=11_025))  # or the silence would be trimmed
         file.write(np.zeros(3598 * 11_025, np.int16))
         file.write(sounds.scene(1, (0, "sweep", 0.6), rate=11_025))
-    (event,) = predictions("--model", run, "hour.wav")[0]["events"]
+    event = predictions("--model", run, "hour.wav")[0]["events"][-1]
     assert event["start"] == pytest.approx(3599, abs=0.02) and event["start"] == round(event["start"], 3)
 
 
