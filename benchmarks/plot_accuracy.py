@@ -13,12 +13,9 @@ CLIPS_A_FOLD = 400
 
 
 def main() -> None:
-    table = pd.read_csv(RESULTS / "accuracy.csv").query("recipe != 'pretrained'")  # it may have heard these clips
+    table = pd.read_csv(RESULTS / "accuracy.csv").query("recipe not in ('pretrained', 'bundled')")  # from other data
     table["minutes"] = table.seconds / 60 * table.hardware.str.extract(r"(\d+) core")[0].astype(int)
-    table["recipe"] = table.recipe.replace({"bundled": "bundled (after bundled-base)"})
     fold = table[table.fold == 1].set_index("recipe")
-    if "bundled (after bundled-base)" in fold.index:
-        fold.loc["bundled (after bundled-base)", "minutes"] += fold.minutes["bundled-base"]
     with figure(8.5, 4.2) as drawn:
         axes = drawn.subplots()
         for index, (name, row) in enumerate(fold.iterrows()):

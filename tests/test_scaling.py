@@ -217,7 +217,7 @@ def test_the_loss_compiles_as_one_graph(data, recipe, settings):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("options", [[], ["--compile"], ["--jobs", 2]])
+@pytest.mark.parametrize("options", [[], ["--compile"], ["--jobs", 2], ["--compile", "--jobs", 2]])
 @pytest.mark.parametrize(("recipe", "settings"), SMALL_RECIPES)
 def test_training_on_cuda(data, recipe, settings, options):
     words = [f"--set={setting}" for setting in settings]

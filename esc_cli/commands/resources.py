@@ -8,7 +8,7 @@ from esc_cli.parallel import current_rank
 
 
 def resource_options[Command: Callable[..., None]](command: Command) -> Command:
-    command = click.option("--compile", "compiled", is_flag=True, help="Use torch.compile. For long runs on a GPU.")(
+    command = click.option("--compile", "compiled", is_flag=True, help="Use torch.compile, and CUDA graphs on a GPU. For long runs.")(
         command
     )
     command = click.option(

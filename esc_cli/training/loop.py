@@ -70,7 +70,8 @@ class Trainer:
         self.log = restore_checkpoint(folder, self.body, self.optimizer)
         objective = ranks.data_parallel(_Objective(self.body, plan.task))
         self._objective = hardware.accelerated(objective)
-        self._graphs = StepGraphs() if features.frames.is_cuda and self.body.is_small and ranks.size == 1 else None
+        can_record = hardware.compiled and features.frames.is_cuda and self.body.is_small and ranks.size == 1
+        self._graphs = StepGraphs() if can_record else None
 
     def steps(self) -> Iterator[tuple[int, str]]:
         """Train to the end. After each step, yields how many examples it took and how training stands."""

@@ -185,7 +185,7 @@ def train_at_once(
     """A process for each job, for when one cannot fill the machine. Yields each as it ends, and what it raised."""
     count, done, shown_at = min(resources.jobs, len(jobs)), _epochs_done(jobs), 0.0
     meter.start(f"Training {count} at once", sum(job.recipe.train.epochs * len(job.folds) for job in jobs) - done)
-    if (device := choose_hardware(resources).device).type == "cuda":
+    if resources.compiled and (device := choose_hardware(resources).device).type == "cuda":
         # The processes below then only write the models, or train those that this leaves.
         for _ in interleave((_small_steps(job, resources) for job in jobs), count, device):
             if time.monotonic() > shown_at + 1:
