@@ -8,9 +8,9 @@ from esc_cli.parallel import current_rank
 
 
 def resource_options[Command: Callable[..., None]](command: Command) -> Command:
-    command = click.option("--compile", "compiled", is_flag=True, help="Use torch.compile, and CUDA graphs on a GPU. For long runs.")(
-        command
-    )
+    command = click.option(
+        "--compile", "compiled", is_flag=True, help="Use torch.compile, and CUDA graphs on a GPU. For long runs."
+    )(command)
     command = click.option(
         "--jobs",
         type=click.IntRange(1, 256),
