@@ -72,10 +72,10 @@ def test_options_choose_classes_threshold_gap_and_channel(run, recording):
 
 def test_times_do_not_drift_over_an_hour(run):
     with soundfile.SoundFile("hour.wav", "w", 11_025, 1, "PCM_U8") as file:
-        file.write(sounds.hiss(1, rate=11_025))  # or the silence would be trimmed
+        file.write(sounds.make("beep", rate=11_025))  # or the silence would be trimmed
         file.write(np.zeros(3598 * 11_025, np.int16))
         file.write(sounds.scene(1, (0, "sweep", 0.6), rate=11_025))
-    event = predictions("--model", run, "hour.wav")[0]["events"][-1]
+    (event,) = predictions("--model", run, "hour.wav", "--classes", "sweep")[0]["events"]
     assert event["start"] == pytest.approx(3599, abs=0.02) and event["start"] == round(event["start"], 3)
 
 

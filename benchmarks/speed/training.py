@@ -8,15 +8,12 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeVar
 
 from benchmarks.common import ESC, measure, record
 from benchmarks.speed.inputs import Inputs
 
 BATCH = 64
 STEPS = 6
-
-Result = TypeVar("Result")
 
 
 def step_seconds(step: Callable[[], object]) -> float:

@@ -44,7 +44,7 @@ class Hardware:
 
     def autocast(self) -> torch.autocast:
         # Cached casts would be replayed stale by a CUDA graph.
-        return torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=self.device.type != "cuda")
+        return torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=not self.compiled)
 
     def accelerated(self, module: nn.Module) -> Callable[..., Tensor]:
         if not self.compiled:

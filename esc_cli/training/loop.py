@@ -66,11 +66,11 @@ class Trainer:
         self.body: Body = plan.new_body().to(hardware.device)
         if model := plan.starting_model(fold):
             model.pass_on(self.body, (model.info.classes, model.info.task) == (plan.store.classes, plan.task.name))
-        self.optimizer = Optimizer(self.body, plan.recipe.train)
+        can_record = hardware.compiled and features.frames.is_cuda and self.body.is_small and ranks.size == 1
+        self.optimizer = Optimizer(self.body, plan.recipe.train, can_record)
         self.log = restore_checkpoint(folder, self.body, self.optimizer)
         objective = ranks.data_parallel(_Objective(self.body, plan.task))
         self._objective = hardware.accelerated(objective)
-        can_record = hardware.compiled and features.frames.is_cuda and self.body.is_small and ranks.size == 1
         self._graphs = StepGraphs() if can_record else None
 
     def steps(self) -> Iterator[tuple[int, str]]:

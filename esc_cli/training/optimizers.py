@@ -27,6 +27,8 @@ def rate_factor(config: Train, progress: float) -> float:
 class Muon(torch.optim.Muon):
     """torch's own orthogonalises in bf16 even where that is emulated, and reads its rate back from a GPU."""
 
+    bf16 = False
+
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
@@ -36,7 +38,7 @@ class Muon(torch.optim.Muon):
                 if not state:
                     state["momentum_buffer"] = torch.zeros_like(weight.grad)
                 nesterov = weight.grad.lerp(state["momentum_buffer"].lerp_(weight.grad, 1 - momentum), momentum)
-                nesterov = nesterov.bfloat16() if has_native_bf16(weight.device) else nesterov
+                nesterov = nesterov.bfloat16() if self.bf16 else nesterov
                 update = _newton_schulz(nesterov, group["ns_coefficients"], group["ns_steps"], group["eps"])
                 scale = math.sqrt(max(1, weight.shape[0] / weight.shape[1]))
                 weight.mul_(1 - rate * group["weight_decay"]).sub_(update.float() * rate, alpha=scale)
@@ -57,7 +59,8 @@ def _newton_schulz(matrix: Tensor, coefficients: tuple[float, float, float], ste
 class Optimizer:
     """SGD, AdamW, or Muon for hidden matrices and kernels with AdamW for the rest."""
 
-    def __init__(self, body: Body, config: Train) -> None:
+    def __init__(self, body: Body, config: Train, is_recorded: bool = False) -> None:
+        """Steps that a CUDA graph records need their rates on the card, where it sees them change."""
         self.config, self._body = config, body
         self._muon: list[tuple[nn.Parameter, Tensor]] = []
         self._parts: list[tuple[torch.optim.Optimizer, float]] = []
@@ -67,14 +70,14 @@ class Optimizer:
             self._muon = [(weight, _flat(weight.detach(), weight)) for weight in rest if _suits_muon(weight, body)]
             rest = [weight for weight in rest if not _suits_muon(weight, body)]
         device = body.classifier.weight.device
-        is_cuda = device.type == "cuda"
 
         def held(value: float) -> Any:
-            return torch.tensor(value, device=device) if is_cuda else value  # where a CUDA graph can see it change
+            return torch.tensor(value, device=device) if is_recorded else value
 
         if self._muon:
-            views = [view for _, view in self._muon]
-            self._parts.append((Muon(views, held(config.muon_rate), weight_decay=decay), config.muon_rate))
+            muon = Muon([view for _, view in self._muon], held(config.muon_rate), weight_decay=decay)
+            muon.bf16 = has_native_bf16(device)
+            self._parts.append((muon, config.muon_rate))
         if config.optimizer == "sgd":
             sgd = torch.optim.SGD(rest, held(rate), 0.9, weight_decay=decay, nesterov=True, fused=True)
             self._parts.append((sgd, rate))
@@ -83,7 +86,7 @@ class Optimizer:
                 {"params": [weight for weight in rest if weight.ndim > 1], "weight_decay": decay},
                 {"params": [weight for weight in rest if weight.ndim <= 1], "weight_decay": 0},
             ]
-            self._parts.append((torch.optim.AdamW(groups, held(rate), fused=True, capturable=is_cuda), rate))
+            self._parts.append((torch.optim.AdamW(groups, held(rate), fused=True, capturable=is_recorded), rate))
 
     def schedule(self, progress: float) -> None:
         """Set the rates for a step `progress` of the way through training."""

@@ -205,9 +205,9 @@ def train_at_once(
                 meter.advance((now := _epochs_done(jobs)) - done)
                 done = now
         finally:
-            # Leaving the pool would wait for them, and their checkpoints lose at most an epoch.
-            for worker in set(multiprocessing.active_children()) - others if running else ():
-                worker.kill()
+            if running:  # leaving the pool would wait for them, and they resume from their checkpoints
+                for worker in set(multiprocessing.active_children()) - others:
+                    worker.kill()
 
 
 def _small_steps(job: Job, resources: Resources) -> Iterator[object]:

@@ -50,7 +50,7 @@ class PlayItBack(Body):
             else MViTEncoder(config.encoder, bands, recipe.audio.window // recipe.frontend.hop + 1)
         )
         self.is_small = config.encoder == "convolutional"
-        if not self.is_small:  # it has no BatchNorm, so parts of a batch add up to the whole
+        if config.encoder != "convolutional":  # it has no BatchNorm, so parts of a batch add up to the whole
             values = bands * (recipe.crop // recipe.frontend.hop) * len(self.hops)
             self.most_at_once = max(1, _MVIT_VALUES // values)
         self.decoder, self.dropout = Decoder(self.encoder.channels, config), nn.Dropout(recipe.network.dropout)
