@@ -295,6 +295,19 @@ def test_another_alphabet_is_read_from_utf8_and_never_garbled(name, encoding):
         read(f"file;label\nb.wav;{name}", encoding)
 
 
+@pytest.mark.parametrize("name", ["5°C", "€", "✅", "貉廉哗肥貉廉哗肥貉廉哗肥貉廉"])
+@pytest.mark.parametrize("text", ["file,label\nb.wav,{}\n", "0,1,{}\n"])
+def test_utf8_is_never_taken_for_windows_1252(text, name):
+    Path("labels.csv").write_text(text.format(name), encoding="utf-8")
+    assert [found.label for found in read_annotations(Path("labels.csv"))] == [name]
+
+
+def test_letters_that_look_the_same_are_one_class_and_one_group():
+    rows = "night/a.wav,rain,Gen\xe8ve\nb.wav,rain,Gene\u0300ve\nc.wav,ｒａｉｎ,Gen\xe8ve\n"
+    assert {labels for _, labels, *_ in read(f"file,label,group\n{rows}")} == {("rain",)}
+    assert {found.group for found in read_annotations(Path("labels.csv"))} == {"gen\xe8ve"}
+
+
 def test_other_tools_tables():
     Path("audio/day").mkdir()
     Path("audio/day/a.wav").touch()

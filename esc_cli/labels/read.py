@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from esc_cli.errors import UsageError
 from esc_cli.labels.record import UNIDENTIFIED, Annotation, split_folds
@@ -137,7 +138,7 @@ def annotate(rows: list[Row], labels_of: Callable[[Row], list[str]]) -> list[Ann
             start, end = offset, offset + end - start
         if (verdict := row.cells.get("present", "yes").casefold().removesuffix(".0")) not in _VERDICTS:
             raise row.error(f"present is '{row['present']}'. Write yes, no or unsure.")
-        rest = (row.where, row["group"].casefold(), _fold(row))
+        rest = (row.where, normalize("NFC", row["group"]).casefold(), _fold(row))
         for label in labels_of(row) or [""]:
             present = None if label == UNIDENTIFIED else _VERDICTS[verdict]  # neither a class nor background
             annotations.append(Annotation(row["file"], label, start, end, present, *rest))

@@ -36,7 +36,7 @@ class Annotation:
 
 def plain_name(label: str) -> str:
     """The form in which class names are compared: `Car horn` is `car_horn`, but `-6 dB` is not `6 dB`."""
-    return " ".join(re.sub(r"_| - |(?<=\w)-(?=[^\W\d])", " ", normalize("NFC", label).casefold()).split())
+    return " ".join(re.sub(r"_| - |(?<=\w)-(?=[^\W\d])", " ", normalize("NFKC", label).casefold()).split())
 
 
 def split_folds(names: set[str]) -> dict[str, int]:

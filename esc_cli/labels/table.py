@@ -129,7 +129,9 @@ class Table:
         content = self.path.read_bytes()
         if max(content.count(b"\n"), content.count(b"\r")) > MAX_ROWS:
             raise UsageError(f"{self.path} has too many rows for a table: the limit is {MAX_ROWS:,}.")
-        best = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+        readings = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
+        # Not `best()`, which may like valid UTF-8 better as Windows-1252.
+        best = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
         advice = "Save it as UTF-8 CSV or as .xlsx."
         if best is None:
             raise UsageError(f"{self.path} is not text in the encoding UTF-8, UTF-16 or Windows-1252. {advice}")
