@@ -54,6 +54,7 @@ def test_later_values_win():
         ("train:\r\n  epochs: 10\r\n  learning_rate: 1e-3\r\n", "utf-8-sig"),
         ("train:\n  epochs: 10\n  learning_rate: .001", "utf-16"),
         ("Train:\n  Epochs: 010\n  learning-rate: '0.001'\nmodel:\n", "utf-8"),
+        ("train:\n\xa0\xa0epochs:\xa010\xa0\n\xa0 learning_rate\xa0: 0.001", "utf-8"),
         ("train.epochs: 10.0\ntrain.learning_rate: 0.001", "utf-8"),
     ],
 )

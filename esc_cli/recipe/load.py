@@ -124,6 +124,10 @@ class _Loader(yaml.SafeLoader):
 
     depth = 0
 
+    def peek(self, index: int = 0) -> Any:
+        """Text copied from a web page has no-break spaces, also as its indents."""
+        return " " if (character := super().peek(index)) == "\xa0" else character
+
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent) or self.depth > MAX_DEPTH:
             problem = f"recipes take no aliases, and no more than {MAX_DEPTH} levels; use `extends`"
