@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import logging
 import os
 import re
 import shutil
@@ -13,9 +14,22 @@ from pathlib import Path
 
 from esc_cli.errors import UsageError
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 _DRAFT_TAIL = r"\.[0-9a-f]{8}\.partial"
 _STEM_BYTES = 120
 _REPLACE_WAITS = (0.02, 0.1, 0.4)  # seconds
+
+
+@contextmanager
+def writing_to(place: Path | str) -> Iterator[None]:
+    """Python's error for a full disk names no file, and esc writes to several disks."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_ROOM and not error.filename:
+            error.filename = str(place)
+        raise
 
 
 @contextmanager
@@ -24,13 +38,14 @@ def atomic(target: Path, keep: bool = True) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f"{_draft_stem(target)}.{uuid.uuid4().hex[:8]}.partial{target.suffix}")
     try:
-        yield draft
-        if not keep:
-            return
-        for file in draft.iterdir() if draft.is_dir() else [draft]:
-            # Without this, a power cut can leave the new name pointing at no data.
-            with file.open("rb+") as written:
-                os.fsync(written.fileno())
+        with writing_to(target):
+            yield draft
+            if not keep:
+                return
+            for file in draft.iterdir() if draft.is_dir() else [draft]:
+                # Without this, a power cut can leave the new name pointing at no data.
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
         _replace(draft, target)
     finally:
         _remove(draft)
@@ -63,23 +78,33 @@ def write_text(target: Path, text: str) -> None:
 
 
 @contextmanager
-def exclusive(target: Path, wait: bool = False) -> Iterator[None]:
-    """Be the only process that writes `target`, and clear the drafts that a killed one left."""
+def exclusive(target: Path, wait: bool = False, notice: str = "") -> Iterator[None]:
+    """Be the only process that writes `target`, and clear its drafts. `notice` is shown if that takes a wait."""
     from filelock import FileLock, Timeout
 
     target.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(target.with_name(f".{target.name}.lock"))
     try:
-        lock = FileLock(target.with_name(f".{target.name}.lock")).acquire(blocking=wait)
+        held = lock.acquire(blocking=False)
     except Timeout:
-        raise UsageError(f"Another esc is writing {target}. Wait for it, or choose another --out.") from None
-    with lock:
-        own = re.compile(re.escape(_draft_stem(target)) + _DRAFT_TAIL + re.escape(target.suffix))
-        drafts = [path for path in target.parent.iterdir() if own.fullmatch(path.name)]
-        if target.is_dir():
-            drafts += [path for path in target.iterdir() if re.match(rf"\..*{_DRAFT_TAIL}", path.name)]
-        for path in drafts:
-            _remove(path)
+        if not wait:
+            raise UsageError(f"Another esc is writing {target}. Wait for it, or choose another --out.") from None
+        if notice:
+            logging.getLogger(__name__).warning(notice)
+        held = lock.acquire()
+    with held:
+        clear_drafts(target)
         yield
+
+
+def clear_drafts(target: Path) -> None:
+    """Those that a killed process left. Nobody else may be writing `target`."""
+    own = re.compile(re.escape(_draft_stem(target)) + _DRAFT_TAIL + re.escape(target.suffix))
+    drafts = [path for path in target.parent.iterdir() if own.fullmatch(path.name)]
+    if target.is_dir():
+        drafts += [path for path in target.iterdir() if re.match(rf"\..*{_DRAFT_TAIL}", path.name)]
+    for path in drafts:
+        _remove(path)
 
 
 def _remove(path: Path) -> None:

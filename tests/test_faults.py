@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,11 @@ import pytest
 
 from esc_cli.data.store import Store
 from esc_cli.files import atomic, exclusive, write_text
+from esc_cli.progress import Meter
+from esc_cli.review.events import EventCheck
+from esc_cli.review.folder import ReviewFolder
+from esc_cli.review.server import Server
+from esc_cli.survey.page import Page
 from tests import sounds
 from tests.conftest import ESC, TINY, esc, esc_process
 
@@ -24,6 +30,17 @@ def capped(limit, size, *words, **options):
     result = esc_process(*words, text=True, preexec_fn=lambda: resource.setrlimit(limit, (size, size)), **options)
     assert "Traceback" not in result.stderr
     return result
+
+
+@contextmanager
+def files_capped_at(size):
+    """In this process, which is quicker than starting another."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def kill_once(pattern, *words):
@@ -69,6 +86,65 @@ def test_without_room_to_write_nothing_half_done_is_left(source, data, run, comm
 def test_clips_without_room_end_in_one_message():
     result = capped(resource.RLIMIT_FSIZE, 3000, "predict", "--example", "--clips")
     assert result.returncode == 1 and "Free some space" in result.stderr and not list(Path().rglob("*.wav"))
+    assert "Error: clips/" in result.stderr
+
+
+def test_an_index_without_room_is_named_and_needs_none_to_be_searched(run):
+    for seed in range(4):
+        sounds.save(Path(f"card/{seed}.wav"), sounds.scene(60, (3 + seed, "sweep", 1)))
+    words = ["search", "card", "--like", "card/0.wav#t=3,4", "--model", run, "--format", "csv", "--index"]
+    expected = esc(*words, "whole").stdout
+    room = Path("whole/details-0.vectors").stat().st_size // 2
+    for size in (1000, room):
+        with files_capped_at(size):
+            message = esc(*words, "index", exit_code=1).stderr
+        assert "index:" in message and "space" in message
+    assert esc(*words, "index").stdout == expected
+    Path("card/3.wav").unlink()
+    with files_capped_at(room):
+        assert esc(*words, "index").stdout == esc(*words, "whole").stdout
+    assert sorted(path.name for path in Path("index").glob("*.vectors")) == ["details-0.vectors", "means-0.vectors"]
+
+
+def test_an_answer_without_room_is_refused_and_an_edited_table_is_kept_once():
+    sounds.save(Path("a.wav"), sounds.hiss(9))
+    Path("events.csv").write_text("file,start,end,label\na.wav,1,2,owl\na.wav,4,5,owl\n")
+    session = EventCheck(Path("events.csv"), ReviewFolder(Path("out"), "events.csv", Meter()), Meter())
+    session.answer(session.queue[0].id, True)
+    edited = Path("out/labels.csv").read_text().replace(",yes,", ",No,")
+    Path("out/labels.csv").write_text(edited)
+    server, answer = Server(session), {"id": session.queue[0].id, "value": "yes"}
+    client = server.app.test_client()
+    for size in (10, len(edited)):
+        with files_capped_at(size):
+            assert client.post(f"{server.address}answer", json=answer).json["error"].startswith("out/labels")
+    assert client.post(f"{server.address}answer", json=answer).json["counts"] == {"yes": 1, "no": 1, "unsure": 0}
+    assert [path.read_text() for path in Path("out").glob("labels-*")] == [edited]
+
+
+def test_a_survey_that_is_stopped_at_the_last_moment_or_finds_its_name_taken_scores_nothing_again(run, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    words = ["predict", sounds.save(Path("a.wav"), sounds.hiss(3)), "--model", run, "--out", out := Path("s.html")]
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", stop)
+        esc(*words, exit_code=130)
+    with monkeypatch.context() as patch:
+        patch.setattr(Page, "save", lambda page, draft, meter: (draft.touch(), out.write_text("mine")))
+        said = esc(*words, exit_code=2).stderr
+    assert "already scored" in said and "was changed" in said and out.read_text() == "mine"
+    out.unlink()
+    assert "already scored" in esc(*words).stderr
+
+
+@pytest.mark.parametrize(
+    ("held", "words"), [("s.xlsx", "predict --example --out s.xlsx"), ("out/labels.csv", "review e.csv --out out")]
+)
+def test_a_second_command_on_one_output_is_refused(held, words):
+    Path("e.csv").touch()
+    with exclusive(Path(held)):
+        assert f"Another esc is writing {held}" in esc(*words.split(), exit_code=2).stderr
 
 
 @pytest.mark.parametrize("stem", ["events", "ü" * 110])

@@ -14,10 +14,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from filelock import FileLock
 
 from benchmarks.scenes import RATE, as_background, clip_table, lay, loudest_part, read
 from esc_cli import Classifier, EscError, Options
-from esc_cli.clap import checkpoint, towers
+from esc_cli.clap import checkpoint, convert, towers
 from esc_cli.files import cache_folder
 from esc_cli.inference.model_file import EXAMPLE_SOUND
 from esc_cli.runtime import Session
@@ -113,6 +114,17 @@ def test_a_failed_download_says_what_it_wanted_and_a_mistyped_path_asks_for_none
         server.shutdown()
     assert "Downloading laion/clap-htsat-fused (615 MB" in done.stderr and "Cannot download" in done.stderr
     assert done.returncode == 1 and any("365dea6" in path for path in asked) and not converted()
+
+
+def test_what_a_killed_download_left_is_deleted_and_a_running_one_is_spared(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "hub")
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: "snapshot")
+    (blobs := Path("hub/models--me--clap/blobs")).mkdir(parents=True)
+    for name in ("done", "killed.0123abcd.incomplete", "running.0123abcd.incomplete"):
+        (blobs / name).touch()
+    with FileLock("hub/.locks/models--me--clap/running.lock"):
+        convert.download("me/clap")
+    assert sorted(path.name for path in blobs.iterdir()) == ["done", "running.0123abcd.incomplete"]
 
 
 def test_a_damaged_conversion_is_named_and_once_deleted_is_made_again(tiny_clap):

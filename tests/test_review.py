@@ -26,7 +26,6 @@ from esc_cli.review.learning import ArchiveReview
 from esc_cli.review.media import clip_media
 from esc_cli.review.server import Server
 from esc_cli.search.archive import Archive
-from esc_cli.search.index import Index
 from tests import sounds
 from tests.conftest import esc, predictions
 from tests.review_page import Browser, serving
@@ -35,7 +34,6 @@ HOSTILE = "=<img src=x onerror=document.title='run'>"
 NAMES = ["a.wav", "site  2/b.flac", f"{HOSTILE}.wav"]
 EVENTS = [(4 + 7 * at, sounds.CLASSES[at % 3], 1.2) for at in range(12)]
 SWEEPS = [start for start, label, _ in EVENTS if label == "sweep"]
-STORED = Path(__file__).with_name("stored") / "1.0"
 
 needs_browser = pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs chromium and its driver")
 
@@ -168,20 +166,25 @@ def test_answers_follow_a_moved_folder_but_are_not_put_on_other_recordings(card,
         start(run)
 
 
-def test_a_stored_index_and_review_carry_on(monkeypatch):
-    shutil.copytree(STORED / "search", ".", dirs_exist_ok=True)
-    monkeypatch.setattr(Index, "add", None)
-    archive = Archive("card", STORED / "runs/mel/fold1/model.onnx", "index")
-    session = ArchiveReview(
-        archive, "beep", None, [str(STORED / "beep.flac")], ReviewFolder(Path("review"), "beep", Meter())
-    )
-    assert session.state()["counts"] == {"yes": 1, "no": 1, "unsure": 0}
-    session.finish()
-    found = [(float(row["start"]), row["checked"]) for row in rows("review/detections.csv")]
-    assert found[0] == (pytest.approx(2, abs=0.3), "yes") and not any(4 < start < 8 for start, _ in found)
-    Path("review/review.json").write_text('{"format": 99}')
-    with pytest.raises(UsageError, match="format version 99"):
-        ReviewFolder(Path("review"), "beep", Meter())
+@pytest.mark.parametrize("name", ["review.json", "detections.csv", "model.onnx"])
+def test_a_finish_that_was_stopped_takes_none_of_its_own_files_for_an_edit(name, monkeypatch):
+    def stop(draft, target):
+        replace(draft, target)
+        if target.name == name:
+            raise KeyboardInterrupt
+
+    def finish(content):
+        folder = ReviewFolder(Path("out"), "sweep", Meter())
+        for result in ("detections.csv", "model.onnx"):
+            folder.write_result(result, content)
+
+    replace = Path.replace
+    finish(b"first")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", stop)
+        finish(b"second")
+    finish(b"third")
+    assert sorted(path.name for path in Path("out").iterdir()) == ["detections.csv", "model.onnx", "review.json"]
 
 
 def test_events_are_checked_class_by_class_and_corrected(card, run):

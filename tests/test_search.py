@@ -161,6 +161,12 @@ def test_a_kill_loses_only_the_files_in_hand(card, run, embedded):
     assert done and len(embedded) == 15 - done
 
 
+def test_files_that_another_command_forgets_meanwhile_are_named(card, run, monkeypatch):
+    snapshot = Index.snapshot
+    monkeypatch.setattr(Index, "snapshot", lambda index: (index.forget(card / "site 2"), snapshot(index))[1])
+    assert "b.flac was dropped" in esc("search", card, "--like", "sweep.wav", "--model", run, exit_code=1).stderr
+
+
 def test_torchruns_ranks_share_the_files_and_the_first_answers(card, run, embedded, monkeypatch):
     for name, value in {"RANK": 1, "WORLD_SIZE": 2, "LOCAL_RANK": 1, "LOCAL_WORLD_SIZE": 2}.items():
         monkeypatch.setenv(name, str(value))

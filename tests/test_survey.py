@@ -291,7 +291,8 @@ def test_a_report_that_does_not_fit_the_disk_ends_with_one_error(out):
     words = [sys.executable, "-B", "-c", script, "predict", save("x.wav", tone(1)), "--out", out]
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode and "Free some space" in done.stderr and "Traceback" not in done.stderr
-    assert not Path(out).exists()
+    assert f"Error: {out}: " in done.stderr and "ignored" not in done.stderr
+    assert not Path(out).exists() and not list(Path().glob("*partial*"))
 
 
 def test_a_page_plays_the_loudest_moment_unless_told_not_to():

@@ -19,6 +19,7 @@ GENERAL = "general"
 GENERAL_SOURCE = "laion/clap-htsat-fused@365dea6ef167def6676140ed93bbc43f84dabb28"
 GENERAL_DIGEST = "4f34e081f60a67d5"
 AUDIO_FILE, TEXT_FILE, TOKENIZER_FILE, WEIGHTS_FILE = "audio.onnx", "text.onnx", "tokenizer.json", "model.safetensors"
+DIGESTED_FILES = (WEIGHTS_FILE, "config.json", "preprocessor_config.json")
 TOP_HZ = 14_000  # of its mel bands
 MAX_TOKENS = 77  # as in CLAP's training
 
@@ -99,7 +100,7 @@ class Checkpoint:
 def open_checkpoint(source: str, digest: str | None = None) -> Checkpoint:
     """From the cache, or else downloaded and converted. `digest` says which weights it must have."""
     digest = digest or (GENERAL_DIGEST if source == GENERAL_SOURCE else None)
-    files = (Path(source) / name for name in (WEIGHTS_FILE, "config.json"))
+    files = (Path(source) / name for name in DIGESTED_FILES)
     alias = _converted() / "sources" / _key(source, *(file.stat().st_mtime_ns for file in files if file.is_file()))
 
     def cached() -> Checkpoint | None:
@@ -108,7 +109,8 @@ def open_checkpoint(source: str, digest: str | None = None) -> Checkpoint:
 
     if found := cached():
         return found
-    with exclusive(draft_of := _converted() / "converting", wait=True):
+    workplace = _converted() / "converting"
+    with exclusive(workplace, wait=True, notice="Waiting for another esc, which is fetching or converting a model."):
         if found := cached():
             return found  # another process was quicker
         from esc_cli.clap.convert import convert, download, weights_digest
@@ -121,7 +123,7 @@ def open_checkpoint(source: str, digest: str | None = None) -> Checkpoint:
                 "Restore that folder or, if it was downloaded, delete it and try again."
             )
         if not _is_whole(found.folder):
-            with atomic(draft_of, keep=False) as draft:
+            with atomic(workplace, keep=False) as draft:
                 convert(original, draft)
                 shutil.rmtree(found.folder, ignore_errors=True)
                 draft.rename(found.folder)

@@ -1,21 +1,26 @@
 """Fetching a CLAP checkpoint, and converting it to 8-bit ONNX that is checked against transformers."""
 
+import errno
 import hashlib
 import logging
+import os
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import soxr
+from filelock import FileLock
 from numpy.typing import NDArray
 
-from esc_cli.clap.checkpoint import AUDIO_FILE, GENERAL_SOURCE, TEXT_FILE, TOKENIZER_FILE, WEIGHTS_FILE
+from esc_cli.clap.checkpoint import AUDIO_FILE, DIGESTED_FILES, GENERAL_SOURCE, TEXT_FILE, TOKENIZER_FILE, WEIGHTS_FILE
 from esc_cli.errors import EscError, UsageError
-from esc_cli.files import file_digest, write_bytes
+from esc_cli.files import file_digest, write_bytes, writing_to
 from esc_cli.runtime import EMBEDDING, INPUT, Session
 
-_FILES = [WEIGHTS_FILE, "config.json", "preprocessor_config.json", TOKENIZER_FILE]
+_FILES = [*DIGESTED_FILES, TOKENIZER_FILE]
 _STRIPS = 2
 _LEAST_COSINE = {"float": 0.999, "8-bit": 0.98}
 _SENTENCE = "A recording of a dog barking in the rain."
@@ -25,7 +30,7 @@ _log.setLevel(logging.WARNING)
 
 
 def download(source: str) -> Path:
-    """Into Hugging Face's own cache, which keeps only whole files and resumes the others."""
+    """Into Hugging Face's own cache, which keeps only whole files."""
     from huggingface_hub import constants, snapshot_download
 
     name, _, revision = source.partition("@")
@@ -33,22 +38,34 @@ def download(source: str) -> Path:
     _log.warning(
         "Downloading %s%s from %s into %s. This happens once.", name, size, constants.ENDPOINT, constants.HF_HUB_CACHE
     )
+    cache = Path(constants.HF_HUB_CACHE)
+    _clear_killed_downloads(cache, name)
     try:
-        folder = Path(snapshot_download(name, revision=revision or None, allow_patterns=_FILES))
+        with writing_to(cache):
+            return Path(snapshot_download(name, revision=revision or None, allow_patterns=_FILES))
     except Exception as error:  # the hub, its HTTP client and its storage client share no narrower base
         if isinstance(error, OSError) and error.errno:
             raise  # the disk's fault
+        if (no_room := os.strerror(errno.ENOSPC)) in str(error):  # the storage client gives only the words
+            raise OSError(errno.ENOSPC, no_room, str(cache)) from None
         raise EscError(
             f"Cannot download {name}: {' '.join(str(error).split())[:300]}\n"
             "Check the name and the network, and repeat the command. Or fetch it another way, and give its folder."
         ) from None
-    return folder
+
+
+def _clear_killed_downloads(cache: Path, name: str) -> None:
+    """The hub's client neither resumes nor deletes them. One that is still running holds its file's lock."""
+    repository = f"models--{name.replace('/', '--')}"
+    for part in (cache / repository / "blobs").glob("*.*.incomplete"):
+        with suppress(OSError), FileLock(cache / ".locks" / repository / f"{part.name.split('.')[0]}.lock", timeout=0):
+            part.unlink()
 
 
 def weights_digest(folder: Path) -> str:
     if missing := [name for name in _FILES if not (folder / name).is_file()]:
         raise UsageError(f"{folder} is not a whole CLAP checkpoint in safetensors form: it has no {missing[0]}.")
-    return hashlib.sha256("".join(file_digest(folder / name) for name in _FILES[:3]).encode()).hexdigest()[:16]
+    return hashlib.sha256("".join(file_digest(folder / name) for name in DIGESTED_FILES).encode()).hexdigest()[:16]
 
 
 def convert(original: Path, target: Path) -> None:
@@ -93,8 +110,8 @@ def _convert_audio(original: Path, reference: Any, target: Path) -> None:
     tower = audio_tower(_weights(original), config, extractor, _STRIPS)
     window = {INPUT: sound[None, : tower.graph.input[0].type.tensor_type.shape.dim[1].dim_value]}
     expected = _run(tower, window)
-    # The first two products make the spectrogram, which spans too many decibels for 8 bits.
-    _quantise(tower, target, "MatMul", [node.name for node in tower.graph.node if node.op_type == "MatMul"][:2])
+    # The first three products make the spectrogram, which spans too many decibels for 8 bits.
+    _quantise(tower, target, "MatMul", [node.name for node in tower.graph.node if node.op_type == "MatMul"][:3])
     _check("8-bit", Session(target).run(window)[EMBEDDING], expected, reference.config.projection_dim)
 
 
@@ -127,15 +144,18 @@ def _quantise(model: onnx.ModelProto, target: Path, operator: str, spared: list[
     from onnxruntime.quantization import quantize_dynamic
 
     logging.disable(logging.WARNING)  # it advises preprocessing, which these graphs do not need
-    quantize_dynamic(
-        model,
-        target,
-        [operator],
-        per_channel=operator == "MatMul",
-        reduce_range=True,  # x86 CPUs without VNNI overflow on full 8-bit weights
-        nodes_to_exclude=spared,
-        extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
-    )
+    # The quantiser fills the temporary folder in any case. With its result there too, a full disk is named rightly.
+    with writing_to(tempfile.gettempdir()), tempfile.TemporaryDirectory() as folder:
+        quantize_dynamic(
+            model,
+            result := Path(folder, target.name),
+            [operator],
+            per_channel=operator == "MatMul",
+            reduce_range=True,  # x86 CPUs without VNNI overflow on full 8-bit weights
+            nodes_to_exclude=spared,
+            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+        )
+        write_bytes(target, result.read_bytes())
     logging.disable(logging.INFO)
 
 

@@ -64,6 +64,7 @@ def review(
 
     with TerminalMeter() as meter, exclusive(out / LABELS):
         folder = ReviewFolder(out, subject, meter)
+        folder.clear_drafts()
         if name is None:
             session: Session = EventCheck(source, folder, meter)
         else:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from esc_cli.errors import UsageError, require_known_format
-from esc_cli.files import file_digest, write_bytes, write_text
+from esc_cli.files import clear_drafts, file_digest, write_bytes, write_text
 from esc_cli.labels.read import annotate
 from esc_cli.labels.record import plain_name
 from esc_cli.labels.table import read_table, tidy
 from esc_cli.progress import Meter
+from esc_cli.runs import MODEL_FILE
 from esc_cli.spreadsheet import csv_line
 
 FORMAT = 1
@@ -81,6 +81,10 @@ class ReviewFolder:
             raise UsageError(f"{path} holds files, and is no review. Choose another --out.")
         self.reload()
 
+    def clear_drafts(self) -> None:
+        for name in (SETTINGS, LABELS, DETECTIONS, MODEL_FILE):
+            clear_drafts(self.path / name)
+
     def remember(self, **settings: object) -> None:
         write_text(self.path / SETTINGS, json.dumps(self.settings | settings, indent=2) + "\n")
         self.settings |= settings
@@ -105,16 +109,23 @@ class ReviewFolder:
         self.answers, self._seen = answers, content
 
     def write_result(self, name: str, content: bytes) -> Path:
-        written = self.settings.get("written", {})
-        if (target := self.path / name).exists() and file_digest(target) != written.get(name):
-            self._keep_copy(target)
+        target, written = self.path / name, self.settings.get("written", {})
+        digests = [hashlib.sha256(content).hexdigest()]
+        if target.exists():
+            if (earlier := file_digest(target)) in written.get(name, []):
+                digests.append(earlier)
+            else:
+                self._keep_copy(target)
+        # Both beforehand, so that after a kill neither is taken for somebody's edit.
+        self.remember(written=written | {name: digests})
         write_bytes(target, content)
-        self.remember(written=written | {name: file_digest(target)})
         return target
 
     def _keep_copy(self, file: Path) -> None:
-        copy = next(path for number in count(1) if not (path := file.with_stem(f"{file.stem}-edited{number}")).exists())
-        shutil.copy2(file, copy)
+        content, copies = file.read_bytes(), (file.with_stem(f"{file.stem}-edited{number}") for number in count(1))
+        copy = next(path for path in copies if not path.exists() or path.read_bytes() == content)
+        if not copy.exists():
+            write_bytes(copy, content)
         self._meter.say(f"{file} was edited, and esc now writes it again. Your version is kept as {copy}")
 
 

@@ -75,7 +75,7 @@ class ArchiveReview(Session):
         self._hits = self._windows.peaks(*self._searched, 4 * BATCH)
         self.detector: Detector | None = None
         self._unchecked: list[Span] = []
-        self._scale = 1.0  # of all unchecked detections to those in hand
+        self._pool_scale = 1.0  # of all detections to those in the pool that samples are drawn from
         self._is_sampling, self._exhausted_at, self._refilling = False, -1, Lock()
         self.refill()
 
@@ -135,7 +135,7 @@ class ArchiveReview(Session):
             numbers = windows.shortlist(detector.weights, _CANDIDATE_WINDOWS + 3 * len(answers))
             logits = detector.logits(windows, numbers)
             detections = list(windows.events(numbers, logits, THRESHOLD))
-            pool = self._survey(detector, detections, len(numbers) < len(windows) and logits[-1].max() >= 0, random)
+            pool = self._pool(detector, detections, len(numbers) < len(windows) and logits[-1].max() >= 0, random)
             answered = _Places(answers)
             self._unchecked = [span for span in pool if not answered.verdict(span)]
             doubtful = np.argsort(np.abs(logits.max(1)))
@@ -164,16 +164,14 @@ class ArchiveReview(Session):
         # In no order, so that a clip's place gives the listener no hint.
         return batch if is_first else [batch[at] for at in random.permutation(len(batch))]
 
-    def _survey(
-        self, detector: Detector, best: list[Span], is_partial: bool, random: np.random.Generator
-    ) -> list[Span]:
+    def _pool(self, detector: Detector, best: list[Span], is_partial: bool, random: np.random.Generator) -> list[Span]:
         """All the detections or, where there are too many to time now, those of random parts of the archive."""
-        windows, self._scale = self._windows, 1.0
+        windows, self._pool_scale = self._windows, 1.0
         if not is_partial:
             return best
         runs = random.permutation(-(-len(windows) // _RUN_WINDOWS))[:_SAMPLED_RUNS]
         numbers = np.unique(np.add.outer(runs * _RUN_WINDOWS, np.arange(_RUN_WINDOWS)).clip(max=len(windows) - 1))
-        self._scale = len(windows) / len(numbers)
+        self._pool_scale = len(windows) / len(numbers)
         return list(windows.events(numbers, detector.logits(windows, numbers), THRESHOLD))
 
     def _search_hits(self) -> Iterator[Span]:
@@ -214,12 +212,12 @@ class ArchiveReview(Session):
 
     def _figures(self) -> dict[str, Any]:
         answered = _Places(answers := self._answers())
-        unchecked = round(self._scale * sum(not answered.verdict(span) for span in self._unchecked))
+        unchecked = round(self._pool_scale * sum(not answered.verdict(span) for span in self._unchecked))
         return {
             "title": self._label,
             "confirmed": sum(present is True for _, present in answers),
             "unchecked": unchecked,
-            "is_rough": self._scale > 1,
+            "is_rough": self._pool_scale > 1,
             "precision": self._precision(unchecked),
             "is_sampling": self._is_sampling,
         }

@@ -30,7 +30,12 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _LARGEST_REQUEST = 4096  # bytes
+_LARGEST_REPLY = 2**26  # above this, Waitress would need room in the temporary folder
 _FAREWELL_SECONDS = 2
+
+
+def _message(error: Exception) -> str:
+    return f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
 
 
 class Server:
@@ -44,7 +49,12 @@ class Server:
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of each request that has to wait
         try:
             self._server = create_server(
-                self.app, host=HOST, port=port, threads=8, max_request_body_size=_LARGEST_REQUEST
+                self.app,
+                host=HOST,
+                port=port,
+                threads=8,
+                max_request_body_size=_LARGEST_REQUEST,
+                outbuf_overflow=_LARGEST_REPLY,
             )
         except OSError as error:
             raise UsageError(f"Port {port} cannot be used: {error.strerror}. Choose another --port.") from None
@@ -91,7 +101,7 @@ class Server:
         @app.errorhandler(OSError)
         def explain(error: Exception) -> ResponseReturnValue:
             status = 409 if isinstance(error, StaleError) else 422
-            return {"error": str(error), "state": self._state()}, status
+            return {"error": _message(error), "state": self._state()}, status
 
         @app.get(root)
         def page() -> Response:
@@ -145,6 +155,6 @@ class Server:
             self._session.refill()
             self._trouble = None
         except (EscError, OSError) as error:
-            self._trouble = str(error)
+            self._trouble = _message(error)
         finally:
             self._refilling.release()

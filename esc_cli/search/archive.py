@@ -62,6 +62,9 @@ class Archive:
         rank = current_rank()
         failures = update(self.index, self.encoder, self.folder, list(self._names), self.meter, rank)
         entries, means, details = self.index.snapshot()
+        if not rank.index:
+            for path in (path for path in self._names if path not in entries):
+                failures.setdefault(path, "was dropped from the index by another esc meanwhile. Repeat the command.")
         own = {name: entries[path] for path, name in self._names.items() if path in entries and path not in failures}
         self.errors = [f"{self.folder / self._names[path]} {why}" for path, why in failures.items()]
         self.errors += [f"{self.folder / name} {entry.error}" for name, entry in own.items() if entry.error]

@@ -4,6 +4,7 @@ A recording is known by its contents. Its rows are appended and flushed before t
 loses only the files in hand. Rows are never changed: once enough are dead, the living move to new files.
 """
 
+import errno
 import hashlib
 import json
 import mmap
@@ -20,7 +21,7 @@ import numpy as np
 from filelock import FileLock
 
 from esc_cli.errors import EscError, UsageError, require_known_format
-from esc_cli.files import cache_folder
+from esc_cli.files import cache_folder, writing_to
 from esc_cli.search.encoder import Encoder, Layout, Records
 
 FORMAT = 1
@@ -99,12 +100,13 @@ class Index:
             require_known_format(f"The index in {folder}", about["format"], FORMAT)
             self.encoder, self.encoder_key = about["encoder"], about["encoder_key"]
             self.layout = Layout(**about["layout"])
+        self._clear_leftovers()
 
     @classmethod
     def for_encoder(cls, encoder: Encoder, folder: Path | None = None) -> "Index":
         folder = folder or cache_folder() / "index" / encoder.key
         folder.mkdir(parents=True, exist_ok=True)
-        with _lock(folder / "index.lock"):
+        with _locked(folder):
             if not (folder / DATABASE).exists():
                 about = {"format": FORMAT, "encoder": encoder.name, "encoder_key": encoder.key, "rows": 0}
                 (draft := folder / f"{DATABASE}.new").unlink(missing_ok=True)
@@ -138,9 +140,11 @@ class Index:
             query = "REPLACE INTO files SELECT ?, ?, ?, ?, digest FROM recordings WHERE digest = ?"
             return database.executemany(query, files).rowcount
 
-    def spool(self) -> IO[bytes]:
+    @contextmanager
+    def spool(self) -> Iterator[IO[bytes]]:
         """For a recording's packed windows, until `add` takes them."""
-        return tempfile.SpooledTemporaryFile(2**24, dir=str(self.folder))
+        with writing_to(self.folder), tempfile.SpooledTemporaryFile(2**24, dir=str(self.folder)) as file:
+            yield file
 
     def add(self, file: File, packed: IO[bytes], seconds: float, error: str | None, note: str | None) -> None:
         size = self.layout.window.itemsize
@@ -154,29 +158,33 @@ class Index:
             database.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?)", file)
             _set(database, rows=about["rows"] + windows)
 
-    def drop(self, paths: Iterable[bytes], dead_share: float = _DEAD_SHARE) -> None:
+    def drop(self, paths: Iterable[bytes]) -> None:
         """Forget these files, and all sound that no file holds any longer."""
-        with self._transaction() as (database, about):
+        with self._transaction() as (database, _):
             database.executemany("DELETE FROM files WHERE path = ?", ((path,) for path in paths))
             database.execute("DELETE FROM recordings WHERE digest NOT IN (SELECT digest FROM files)")
-            living = database.execute("SELECT digest, first, windows FROM recordings ORDER BY first").fetchall()
-            generation, firsts = about["generation"], np.cumsum([0, *(windows for *_, windows in living)]).tolist()
-            if firsts[-1] < (1 - dead_share) * about["rows"]:
-                generation += 1
-                self._write(generation, 0, self._blocks(about, rows_of([row[1:] for row in living])))
-                moves = zip(firsts, (digest for digest, *_ in living), strict=False)
-                database.executemany("UPDATE recordings SET first = ? WHERE digest = ?", moves)
-                _set(database, generation=generation, rows=firsts[-1])
-                database.commit()
-            for name in ARRAYS:
-                for path in set(self.folder.glob(f"{name}-*.vectors")) - {self._path(name, generation)}:
-                    with suppress(PermissionError):  # on Windows, while another search has it open
-                        path.unlink()
+
+    def compact(self, dead_share: float = _DEAD_SHARE) -> None:
+        """If more than this share of the rows is dead, move the living to new files."""
+        self._clear_leftovers()
+        try:
+            with self._transaction() as (database, about):
+                living = database.execute("SELECT digest, first, windows FROM recordings ORDER BY first").fetchall()
+                firsts = np.cumsum([0, *(windows for *_, windows in living)]).tolist()
+                if firsts[-1] < (1 - dead_share) * about["rows"]:
+                    generation = about["generation"] + 1
+                    self._write(generation, 0, self._blocks(about, rows_of([row[1:] for row in living])))
+                    moves = zip(firsts, (digest for digest, *_ in living), strict=False)
+                    database.executemany("UPDATE recordings SET first = ? WHERE digest = ?", moves)
+                    _set(database, generation=generation, rows=firsts[-1])
+        finally:
+            self._clear_leftovers()
 
     def forget(self, folder: Path) -> int:
         """Delete what is kept of the files under a folder, which need not exist any more. Returns their number."""
         paths = [file.path for file in self.files() if file.path.startswith(prefix_of(folder))]
-        self.drop(paths, dead_share=0)
+        self.drop(paths)
+        self.compact(dead_share=0)
         with self._transaction() as (database, _):
             database.execute("VACUUM")
         return len(paths)
@@ -199,13 +207,21 @@ class Index:
     def _path(self, name: str, generation: int) -> Path:
         return self.folder / f"{name}-{int(generation)}.vectors"
 
+    def _clear_leftovers(self) -> None:
+        """The files that a compaction has replaced, or did not finish."""
+        with self._transaction() as (_, about):
+            for name in ARRAYS:
+                for path in set(self.folder.glob(f"{name}-*.vectors")) - {self._path(name, about["generation"])}:
+                    with suppress(PermissionError):  # on Windows, while another search has it open
+                        path.unlink()
+
     def _arrays(self, about: dict[str, Any]) -> tuple[Array, Array]:
         try:
             means, details = (
                 Array(self._path(name, about["generation"]), self.layout.window[name], about["rows"]) for name in ARRAYS
             )
         except (FileNotFoundError, ValueError):
-            raise self._damaged("some of its vectors are missing") from None
+            raise _damaged(self.folder, "some of its vectors are missing") from None
         return means, details
 
     def _blocks(self, about: dict[str, Any], rows: Records) -> Iterator[dict[str, Records]]:
@@ -220,7 +236,7 @@ class Index:
             for name in ARRAYS:
                 (path := self._path(name, generation)).touch()
                 if path.stat().st_size < (offset := row * self.layout.window[name].itemsize):
-                    raise self._damaged("some of its vectors are missing")
+                    raise _damaged(self.folder, "some of its vectors are missing")
                 files[name] = stack.enter_context(path.open("r+b"))
                 files[name].seek(offset)
             for block in blocks:
@@ -232,16 +248,29 @@ class Index:
 
     @contextmanager
     def _transaction(self) -> Iterator[tuple[sqlite3.Connection, dict[str, Any]]]:
-        try:
-            with _lock(self.folder / "index.lock"), closing(sqlite3.connect(self.folder / DATABASE)) as base, base:
-                yield base, {key: json.loads(value) for key, value in base.execute("SELECT * FROM about")}
-        except sqlite3.DatabaseError as error:
-            if error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")):
-                raise EscError(f"Cannot write the index in {self.folder}: {error}. What it holds is kept.") from None
-            raise self._damaged(str(error)) from None
+        with _locked(self.folder), closing(sqlite3.connect(self.folder / DATABASE)) as database, database:
+            yield database, {key: json.loads(value) for key, value in database.execute("SELECT * FROM about")}
 
-    def _damaged(self, cause: str) -> EscError:
-        return EscError(f"The index in {self.folder} is damaged: {cause}. Delete it, and the next search rebuilds it.")
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Have an index to oneself, with SQLite's errors put in a user's terms."""
+    try:
+        with writing_to(folder), _lock(folder / "index.lock"):
+            yield
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorname.startswith("SQLITE_FULL"):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)) from None
+        if error.sqlite_errorname.startswith(("SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")):
+            raise EscError(
+                f"Cannot write the index in {folder}: {error}. What it holds is kept. "
+                "Check its disk's free space and its permissions, and repeat the command."
+            ) from None
+        raise _damaged(folder, str(error)) from None
+
+
+def _damaged(folder: Path, cause: str) -> EscError:
+    return EscError(f"The index in {folder} is damaged: {cause}. Delete it, and the next search rebuilds it.")
 
 
 def prefix_of(folder: Path) -> bytes:

@@ -10,15 +10,14 @@ from pathlib import Path
 from esc_cli.audio.clock import clock_time, start_time
 from esc_cli.audio.write import write_wav
 from esc_cli.errors import AudioError, UsageError
-from esc_cli.files import atomic, refuse_to_overwrite, safe_name
+from esc_cli.files import atomic, exclusive, refuse_to_overwrite, safe_name
 from esc_cli.inference.excerpts import output_stem
 from esc_cli.labels.record import RAVEN_HEADER, Annotation, raven_line
 from esc_cli.search.archive import Archive, Hit
 from esc_cli.search.stretch import read_stretch
 from esc_cli.spreadsheet import csv_line
 
-# The formats that a file's name allows, with the one that it implies first.
-_FORMATS_OF_SUFFIX = {".csv": ["csv"], ".jsonl": ["jsonl"], ".ndjson": ["jsonl"], ".tsv": ["raven"]}
+_FORMAT_OF_SUFFIX = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".tsv": "raven"}
 _MARGIN_SECONDS, _LONGEST_CLIP_SECONDS = 0.5, 60
 
 
@@ -26,11 +25,11 @@ def choose_format(asked: str | None, out: Path | None) -> str:
     suffix = out.suffix.lower() if out else ""
     if suffix in ("", ".txt"):
         return asked or "table"
-    if suffix not in _FORMATS_OF_SUFFIX:
+    if suffix not in _FORMAT_OF_SUFFIX:
         raise UsageError(f"esc search does not write {suffix} files. Give --out a .csv, .jsonl or .txt.")
-    if asked not in (None, *_FORMATS_OF_SUFFIX[suffix]):
+    if asked not in (None, _FORMAT_OF_SUFFIX[suffix]):
         raise UsageError(f"A {suffix} file cannot hold --format {asked}. Leave --format out, or give --out a .txt.")
-    return _FORMATS_OF_SUFFIX[suffix][0]
+    return _FORMAT_OF_SUFFIX[suffix]
 
 
 def clock_times(hits: Sequence[Hit]) -> list[str | None]:
@@ -61,7 +60,7 @@ def lines(hits: Sequence[Hit], form: str, label: str, archive: Archive) -> Itera
 def write_new(out: Path, text: str, form: str) -> None:
     """Never over a file that holds something else, which may be somebody's labels."""
     encoding = "utf-8-sig" if form == "csv" and not text.isascii() else "utf-8"  # Excel needs the mark
-    with atomic(out) as draft:
+    with exclusive(out), atomic(out) as draft:
         draft.write_text(text, encoding, "backslashreplace", newline="")
         refuse_to_overwrite(out, draft)
 

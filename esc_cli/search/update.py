@@ -11,7 +11,7 @@ from threading import Event, Lock
 from esc_cli.audio.decode import Recording
 from esc_cli.audio.find import sound_files
 from esc_cli.errors import AudioError, UsageError
-from esc_cli.files import file_digest
+from esc_cli.files import NO_ROOM, file_digest
 from esc_cli.parallel import Rank, ordered_map
 from esc_cli.progress import Meter
 from esc_cli.search.encoder import Encoder
@@ -59,6 +59,11 @@ def update(
     gone = [path for path in known.keys() - set(paths) if path.startswith(prefix) and not path.startswith(unreadable)]
     if gone or moved_from or pending.keys() & known.keys():
         index.drop([*gone, *moved_from])
+        try:
+            index.compact()
+        except OSError as error:
+            if error.errno not in NO_ROOM:  # dead rows are no reason to stop a search
+                raise
     return failures
 
 

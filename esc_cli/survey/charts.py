@@ -13,26 +13,9 @@ from esc_cli.survey.totals import DAY, HOUR, Heard, Ticks
 
 _MOST_BINS, _MOST_MARKS, _MOST_DOTS = 720, 8, 120
 _STEPS = (
-    0.1,
-    0.2,
-    0.5,
-    1,
-    2,
-    5,
-    10,
-    15,
-    30,
-    60,
-    120,
-    300,
-    600,
-    900,
-    1800,
-    HOUR,
-    2 * HOUR,
-    3 * HOUR,
-    6 * HOUR,
-    12 * HOUR,
+    *(0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30),
+    *(minutes * 60 for minutes in (1, 2, 5, 10, 15, 30)),
+    *(hours * HOUR for hours in (1, 2, 3, 6, 12)),
 )
 _WIDEST_RANGE_DB = 100
 _FLAG_SIZE = (2, 7)  # hundredths of a chart. A flag that another would hide is left out

@@ -3,17 +3,19 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
-from typing import NamedTuple
+from tempfile import SpooledTemporaryFile, gettempdir
+from typing import IO, NamedTuple
 from weakref import finalize
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from esc_cli.audio.levels import SILENT_DB, TICKS_PER_SECOND, Log, Powers, Tally
+from esc_cli.files import writing_to
 from esc_cli.inference.events import Event
 from esc_cli.inference.formats import Outcome
 from esc_cli.labels.record import UNIDENTIFIED
@@ -36,11 +38,13 @@ class Survey:
         self.rates: set[int] = set()
         self._logs = SpooledTemporaryFile(_LOGS_IN_MEMORY_BYTES)  # noqa: SIM115
         self._places: dict[str, tuple[int, int, int]] = {}
-        finalize(self, self._logs.close)
+        finalize(self, _discard, self._logs)
 
     def add(self, outcome: Outcome) -> None:
         if (found := outcome.prediction) and (log := found.log):
-            self._places[outcome.file] = (self._logs.seek(0, 2), self._logs.write(log.rows.tobytes()), log.rate)
+            with writing_to(gettempdir()):
+                self._places[outcome.file] = (self._logs.seek(0, 2), self._logs.write(log.rows.tobytes()), log.rate)
+                self._logs.flush()
             self.rates.add(log.rate)
         self.outcomes.append(replace(outcome, prediction=found and replace(found, log=None, top=[])))
 
@@ -57,6 +61,11 @@ class Survey:
 
     def timelines(self) -> list[Timeline]:
         return timelines([Entry(outcome.file, outcome.prediction) for outcome in self.outcomes if outcome.prediction])
+
+
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # a write that failed is tried again on closing
+        file.close()
 
 
 class Heard(NamedTuple):

@@ -1,7 +1,10 @@
 """A survey as an Excel workbook, with real dates and numbers."""
 
 import io
+import shutil
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import chain, count, islice
 from pathlib import Path
@@ -39,8 +42,9 @@ class Workbook(Report):
     def save(self, path: Path, meter: Meter) -> None:
         meter.start("Writing the workbook", None)
         recorders = self.recorders()
-        packed = io.BytesIO()  # on a full disk, XlsxWriter would leave its own file open, to fail again at exit
-        book = xlsxwriter.Workbook(packed, {"constant_memory": True, "use_zip64": True})
+        packed = io.BytesIO()  # on a full disk, XlsxWriter leaves its files open, to fail again at exit
+        path.mkdir()  # for XlsxWriter's working files, which are then cleared after a kill as any draft is
+        book = xlsxwriter.Workbook(packed, {"constant_memory": True, "use_zip64": True, "tmpdir": str(path)})
         book.set_properties({"title": _text(self.layout.title), "created": _CREATED})
         sheets = {
             "Events": self._events(recorders),
@@ -53,13 +57,20 @@ class Workbook(Report):
                 self.statement().items(),
             ),
         }
-        for name, (columns, rows) in sheets.items():
-            if (parts := _write(book, name, columns, iter(rows))) > 1:
-                meter.say(f"A sheet holds {MAX_ROWS:,} rows, so '{name}' goes on up to sheet '{name} {parts}'.")
         try:
+            for name, (columns, rows) in sheets.items():
+                if (parts := _write(book, name, columns, iter(rows))) > 1:
+                    meter.say(f"A sheet holds {MAX_ROWS:,} rows, so '{name}' goes on up to sheet '{name} {parts}'.")
             book.close()
         except FileCreateError as error:
-            raise error.args[0] from None  # the OSError, such as a full disk's
+            cause = error.args[0]  # the OSError, such as a full disk's
+            traceback.clear_frames(cause.__traceback__)  # which closes the zip file while its buffer is still open
+            raise cause from None
+        finally:
+            for file in (file for sheet in book.worksheets() for file in (sheet.fh, sheet.row_data_fh)):
+                with suppress(OSError):
+                    file.close()
+        shutil.rmtree(path)
         path.write_bytes(packed.getbuffer())
 
     def _level_columns(self, *names: str) -> list[_Column]:
