@@ -1,6 +1,7 @@
 import contextlib
 import json
 import shutil
+from datetime import time
 from pathlib import Path
 
 import openpyxl
@@ -306,6 +307,30 @@ def test_letters_that_look_the_same_are_one_class_and_one_group():
     rows = "night/a.wav,rain,Gen\xe8ve\nb.wav,rain,Gene\u0300ve\nc.wav,ｒａｉｎ,Gen\xe8ve\n"
     assert {labels for _, labels, *_ in read(f"file,label,group\n{rows}")} == {("rain",)}
     assert {found.group for found in read_annotations(Path("labels.csv"))} == {"gen\xe8ve"}
+
+
+def test_invisible_marks_of_pasted_and_joined_text_are_dropped():
+    joined = "file,label\nb.wav,owl\u200b\n\ufefffile,label\n\u202ac.wav,owl\n"
+    assert read(joined, findings=(findings := Findings())) == [(name, ("owl",), 0, None) for name in ("b.wav", "c.wav")]
+    assert not findings.failures
+
+
+def test_a_workbooks_hours_and_minutes_are_not_taken_on_trust():
+    book = openpyxl.Workbook()
+    book.active.append(["file", "label", "start", "end"])
+    book.active.append(["b.wav", "owl", time(0, 12), time(0, 15)])
+    book.save("labels.xlsx")
+    assert [(found.start, found.end) for found in read_annotations(Path("labels.xlsx"))] == [(720, 900)]
+    book.active["C2"].number_format = "h:mm"  # as Excel stores a typed 0:12
+    book.save("labels.xlsx")
+    with pytest.raises(UsageError, match=r"row 2: start '0:12 \(hours and minutes\)'.*Write seconds"):
+        read_annotations(Path("labels.xlsx"))
+
+
+@pytest.mark.parametrize("text", ["", "file,label\n"])
+def test_a_table_with_no_rows_is_named(text):
+    with pytest.raises(UsageError, match=r"labels\.csv has no rows"):
+        read(text)
 
 
 def test_other_tools_tables():

@@ -69,7 +69,8 @@ def _show_store(store: "Store") -> None:
 
     lengths = sorted(segment.length / store.sample_rate for segment in store.segments)
     show(
-        f"{store.folder}: {len(lengths):,} clips, {len(store.classes)} classes"
+        f"{store.folder}: {len(lengths):,} clips, {len(store.classes)} class"
+        + ("" if len(store.classes) == 1 else "es")
         + ("" if store.task_name == SingleLabel.name else f", {store.task_name}"),
         bold=True,
     )

@@ -30,6 +30,8 @@ def read_own_labels(index: FileIndex, recipe: PrepareRecipe, findings: Findings)
     """From `--labels`, or else the annotation files among the recordings, or else the folders' names."""
     if recipe.labels and not recipe.labels.is_dir():
         files = [read_label_file(recipe.labels, recipe.label_column, recipe.label_separator)]
+        if not files[0].annotations and not files[0].remarks:
+            raise UsageError(f"{recipe.labels} has no rows of labels.")
     elif not (files := _label_files(index, recipe, findings)):
         if recipe.labels:
             raise UsageError(f"{recipe.labels} holds no label table, Raven table or Audacity label file.")

@@ -6,9 +6,11 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from datetime import time
 from functools import cached_property, lru_cache
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 from esc_cli.errors import UsageError
@@ -24,6 +26,7 @@ _NUMBER = r"\d+[.,]?\d*|[.,]\d+"
 TIME = re.compile(rf"(?:(?:(\d+):)?(\d+):)?((?:{_NUMBER})(?:e[+-]?\d+)?)\s*s?", re.IGNORECASE)
 # No Western language is written so: this is another alphabet's code page.
 _NOT_WESTERN = re.compile(r"\w*(?:[¡-ÿ]{3}|\b[À-ÿ]{2}\b|ƒ)\w*")
+_INVISIBLE = re.compile("[\\xad\\u200b\\u200e\\u200f\\u202a-\\u202e\\u2060\\ufeff]")  # come with pasted text
 _FORMULA_ERROR = re.compile(r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL|SPILL)!)")
 
 Columns = Mapping[str, Sequence[str | re.Pattern[str]]]  # what a column is for: its headings, best first
@@ -140,7 +143,7 @@ class Table:
                 f"{self.path} is in another alphabet's encoding, such as Windows-1251 or Shift JIS: it is not UTF-8, "
                 f"and as Windows-1252 it reads '{garbled[0][:40]}'. {advice}"
             )
-        return re.split(r"\r\n?|\n", str(best))
+        return re.split(r"\r\n?|\n", str(best).replace("\ufeff", ""))  # files that were joined each bring a mark
 
     def first_lines(self) -> list[list[str]]:
         """Those in which a header may stand, under every way to split them."""
@@ -204,7 +207,7 @@ class Table:
                 for sheet in book.worksheets:
                     sheet.reset_dimensions()  # or one stray cell pads every row out to it
                     name = f"{self.path}, sheet '{sheet.title}'" if len(book.worksheets) > 1 else str(self.path)
-                    sheets[name] = list(_filled(list(map(_cell_text, values)) for values in sheet.values))
+                    sheets[name] = list(_filled(list(map(_cell_text, cells)) for cells in sheet.rows))
         except (BadZipFile, KeyError, OSError, SyntaxError, ValueError):
             raise UsageError(f"{self.path} is not an Excel workbook, or it is damaged. Save it as .xlsx.") from None
         return sheets
@@ -223,7 +226,7 @@ def read_table(
 
 def tidy(cell: str) -> str:
     """Spaces of any kind and number, which nobody can see the difference between, become one."""
-    return " ".join(cell.replace("\0", " ").split())
+    return " ".join(_INVISIBLE.sub("", cell).replace("\0", " ").split())
 
 
 @lru_cache(4096)
@@ -246,7 +249,11 @@ def locate(header: list[str], columns: Columns) -> dict[str, int]:
     return located
 
 
-def _cell_text(value: object) -> str:
+def _cell_text(cell: Any) -> str:
+    value = cell.value
+    # A spreadsheet takes a typed 1:15 for 75 minutes, where its writer may have meant seconds.
+    if isinstance(value, time) and value != time.min and not value.second and "s" not in cell.number_format.lower():
+        return f"{value.hour}:{value.minute:02} (hours and minutes)"
     return "" if value is None else str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
@@ -292,7 +299,7 @@ def refuse_mixed_decimals(rows: list[Row]) -> None:
     times = [(row, row[column]) for row in rows for column in ("start", "end", "offset", "duration") if row[column]]
     for mark, other in (",.", ".,"):
         unclear = re.compile(rf"[1-9]\d{{0,2}}[{mark}]\d{{3}}")
-        if any(other in time and not re.search(rf"[{other}]\d{{3}}$", time) for _, time in times):
-            for row, time in times:
-                if unclear.fullmatch(time):
-                    raise row.error(f"'{time}' is unclear, as other times have '{other}' as their decimal mark.")
+        if any(other in text and not re.search(rf"[{other}]\d{{3}}$", text) for _, text in times):
+            for row, text in times:
+                if unclear.fullmatch(text):
+                    raise row.error(f"'{text}' is unclear, as other times have '{other}' as their decimal mark.")
