@@ -4,6 +4,7 @@ The audio tower is a Swin transformer. It folds 10 s of log-mel into an image of
 5 s for half of the work, and are as accurate, so the number of strips is a parameter here.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -12,11 +13,13 @@ import torch
 from numpy.typing import NDArray
 from transformers import ClapAudioConfig, ClapFeatureExtractor, ClapTextConfig
 
+from esc_cli.audio.fourier import aliases_of, mel_stages
 from esc_cli.graph import Graph
 
 SAMPLE_RATE = 32_000  # CLAP's own is 48 kHz, but its bands end at 14 kHz, so the same frames cost less here
 PEAK = 0.5  # of every window, as CLAP is not deaf to level
 
+_MOST_PHASES = 32
 _NOISE_FLOOR = 2.0**-30 / 12  # the power of 16-bit rounding, so that empty bands read alike however they came about
 
 Array = NDArray[np.float32]
@@ -143,14 +146,22 @@ def _log_mel(graph: Graph, waveform: str, samples: int, width: int, extractor: C
     hop, half = round(extractor.hop_length / ratio), int(frame / 2)
     turns = np.arange(-half, half + 1) / frame
     hann, angles = np.cos(np.pi * turns) ** 2, 2 * np.pi * np.outer(bins, turns)
-    basis = np.concatenate([np.cos(angles), np.sin(angles)]) * hann * ratio
+    basis, phases = np.stack([np.cos(angles), np.sin(angles)], 1) * hann * ratio, math.gcd(hop, _MOST_PHASES)
+    stages, count = mel_stages(basis, filters[bins], aliases_of(bins / frame, phases), phases), samples // hop + 1
 
     peak = graph.Max(graph.ReduceMax(graph.Abs(waveform)), 1e-9)
-    padded = graph.Pad(graph.Mul(waveform, graph.Div(PEAK, peak)), [0, half, 0, half + 1], mode="reflect")
-    parts = graph.Conv(graph.Unsqueeze(padded, [0]), basis[:, None], strides=[hop])
-    power = graph.MatMul(np.tile(filters[bins].T, 2), graph.Mul(parts, parts))
+    after = stages.first.shape[2] * phases - half - samples % hop
+    padded = graph.Pad(graph.Mul(waveform, graph.Div(PEAK, peak)), [0, half, 0, after], mode="reflect")
+    by_phase = graph.Transpose(graph.Reshape(padded, [1, -1, phases]), perm=[0, 2, 1])
+    aliased = graph.Conv(by_phase, stages.first, group=phases, strides=[hop // phases])
+    aliased = graph.Reshape(aliased, [phases, -1, 2 * count])
+    parts = graph.MatMul(
+        stages.second, graph.Reshape(graph.Transpose(aliased, perm=[1, 0, 2]), [-1, 2 * phases, count])
+    )
+    squares = graph.Reshape(graph.Mul(parts, parts), [len(stages.second), 2, -1])
+    power = graph.MatMul(stages.filters.T, graph.Reshape(graph.ReduceSum(squares, [1]), [1, -1, count]))
     floor = _NOISE_FLOOR * ratio * (hann**2).sum() * filters.sum(0)[:, None]
-    frames = torch.eye(samples // hop + 1)[None, None]
+    frames = torch.eye(count)[None, None]
     resize = torch.nn.functional.interpolate(frames, (frames.shape[2], width), mode="bicubic", align_corners=True)
     return graph.MatMul(graph.Log(graph.Max(power, floor.clip(1e-10))), resize[0, 0].numpy() * 10 / np.log(10))
 

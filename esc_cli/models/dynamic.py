@@ -10,6 +10,7 @@ of its input over one axis.
 
 from functools import reduce
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -227,11 +228,12 @@ def _convolve_one(maps: Tensor, weights: Tensor, bases: Tensor) -> Tensor:
 
     For a kernel that is not constant, onnxruntime copies out every patch. This way they are one row high.
     """
-    outputs, size = bases.shape[1:3]
-    rows = _blend(weights, bases.permute(0, 2, 1, 4, 3).flatten(1, 2)[:, :, :, None]).squeeze(0)
-    parts = functional.conv2d(maps, rows, padding=size // 2).split(outputs, 1)
-    shifted: list[Tensor] = [part[:, :, row : row + maps.shape[2]] for row, part in enumerate(parts)]
-    return reduce(torch.add, shifted)
+    (outputs, size), bands = bases.shape[1:3], maps.shape[2]
+    rows = _blend(weights, bases.transpose(3, 4).flatten(1, 2)[:, :, :, None]).squeeze(0)
+    parts = functional.conv2d(maps, rows, padding=(0, size // 2)).reshape(1, outputs, size * bands, -1)
+    # One product with a matrix of zeros and ones, which is faster than slices and sums.
+    shifts = np.hstack([np.eye(bands, k=row - size // 2, dtype=np.float32) for row in range(size)])
+    return parts.new_tensor(shifts) @ parts
 
 
 def convolve(maps: Tensor, kernel: Tensor, groups: int = 1) -> Tensor:

@@ -3,14 +3,17 @@
 import math
 import warnings
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from esc_cli.audio.fourier import aliases_of, mel_stages
 from esc_cli.errors import EscError
 from esc_cli.recipe import schema
 
 _LOWEST_BAND = 30 / 16_000  # as a share of the sample rate
+_MOST_PHASES = 16
 
 
 class Waveform(nn.Module):
@@ -23,27 +26,32 @@ class Waveform(nn.Module):
 
 
 class MelPower(nn.Module):
-    """Mel power spectrogram of whole frames. The DFT is a matrix product, which onnxruntime runs fast and exactly."""
+    """Mel power spectrogram of whole frames."""
 
-    basis: Tensor
+    first: Tensor
+    second: Tensor
     filters: Tensor
 
     def __init__(self, config: schema.Frontend, sample_rate: int, bandwidth_hz: int) -> None:
         super().__init__()
         self.bands, self.frame, self.hop = config.bands, config.frame, config.hop
-        bins = self.frame // 2 + 1
-        filters = _mel_filters(bins, self.bands, sample_rate, bandwidth_hz)
-        used = filters.any(1)
-        angles = torch.outer(torch.arange(bins)[used].double(), torch.arange(self.frame)) * (2 * math.pi / self.frame)
-        basis = torch.cat([angles.cos(), angles.sin()]) * torch.hann_window(self.frame, dtype=torch.float64)
-        basis -= basis.mean(1, keepdim=True)  # deaf to a constant offset
-        self.register_buffer("basis", basis.float()[:, None], persistent=False)
-        self.register_buffer("filters", filters[used], persistent=False)
+        self.phases = math.gcd(self.frame, self.hop, _MOST_PHASES)
+        filters = _mel_filters(self.frame // 2 + 1, self.bands, sample_rate, bandwidth_hz).numpy()
+        bins, turns = np.flatnonzero(filters.any(1)), 2 * np.pi * np.arange(self.frame) / self.frame
+        basis = np.stack([np.cos(np.outer(bins, turns)), np.sin(np.outer(bins, turns))], 1) * np.sin(turns / 2) ** 2
+        basis -= basis.mean(2, keepdims=True)  # deaf to a constant offset, which a Hann window leaks into bins 0 and 1
+        aliases = np.where(bins > 1, aliases_of(bins / self.frame, self.phases), -1 - bins)
+        stages = mel_stages(basis, filters[bins], aliases, self.phases)
+        for name, values in stages._asdict().items():
+            self.register_buffer(name, torch.from_numpy(values), persistent=False)
 
     def forward(self, samples: Tensor) -> Tensor:
-        parts = functional.conv1d(samples[:, None], self.basis, stride=self.hop)
-        real, imaginary = (parts * parts).chunk(2, 1)
-        return (real + imaginary).mT @ self.filters
+        by_phase = samples[:, : samples.shape[1] // self.phases * self.phases].unflatten(1, (-1, self.phases)).mT
+        aliased = functional.conv1d(by_phase, self.first, stride=self.hop // self.phases, groups=self.phases)
+        parts = self.second @ aliased.unflatten(1, (self.phases, -1, 2)).transpose(1, 2).flatten(2, 3)
+        real, imaginary = (parts * parts).chunk(2, 2)
+        power: Tensor = (real + imaginary).flatten(1, 2).mT
+        return power @ self.filters
 
 
 Frontend = Waveform | MelPower
