@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from esc_cli.audio.envelope import Envelope
+from esc_cli.audio.envelope import Envelope, cell_powers
 from esc_cli.audio.samples import Samples, is_silent
 from esc_cli.audio.windows import VOTE_SECONDS, Piece, place_windows, slide, window_at
 from esc_cli.clap.checkpoint import AUDIO_FILE, Checkpoint, open_checkpoint
@@ -33,6 +33,7 @@ DEFAULT_HOP, LIVE_HOP = 0.75, 0.1  # of the window
 WORTH_SEPARATING = 0.5  # a frame's probability, from which the sounds on either side of a pause are scored apart
 
 _FOREGROUND_POWER = 4
+_SAME_SOUND = 0.8  # a cosine. Seven pauses in ten lie within one sound, and need no scoring apart
 
 
 @dataclass(frozen=True)
@@ -139,22 +140,25 @@ class Scorer:
         is_whole = not piece.is_clip and len(piece.samples) == self.info.window
         if separates and self.checkpoint and is_whole and frames.max() >= WORTH_SEPARATING:
             pause = Envelope(piece.samples).longest_pause()
-            frames = self._frames_apart(piece.samples, *pause) if pause else frames
+            frames = self._frames_apart(piece.samples, found, *pause) if pause else frames
         if len(frames) > 1 and 0 < len(piece.samples) < len(piece.filled):
             frames = _unlooped(frames, len(piece.samples) / len(piece.filled))
         frame_embeddings = found.get(FRAME_EMBEDDINGS, embedding[None])
         return Window(piece.start, piece.samples, piece.filled, embedding, probabilities, frame_embeddings, frames)
 
-    def _frames_apart(self, samples: Samples, start: int, end: int) -> Scores:
+    def _frames_apart(self, samples: Samples, whole: dict[str, Scores], start: int, end: int) -> Scores:
         """Each side of a pause, with the pause's own quiet in place of the other.
 
         A pretrained transformer's frames all attend to each other, so together, one sound lends its name to the next.
         """
         start, end = start + (end - start) // 3, end - (end - start) // 10  # less what rings on, or swells
-        quiet = samples[start:end]
-        before = np.concatenate([samples[:start], np.pad(quiet, (0, len(samples) - end), "symmetric")])
-        after = np.concatenate([np.pad(quiet, (start, 0), "symmetric"), samples[end:]])
-        first, second = (self.outputs(side)[FRAME_PROBABILITIES] for side in (before, after))
+        if _likeness(samples, whole[FRAME_EMBEDDINGS], (start + end) // 2) >= _SAME_SOUND:
+            first, second = (whole[FRAME_PROBABILITIES].copy() for _ in range(2))
+        else:
+            quiet = samples[start:end]
+            before = np.concatenate([samples[:start], np.pad(quiet, (0, len(samples) - end), "symmetric")])
+            after = np.concatenate([np.pad(quiet, (start, 0), "symmetric"), samples[end:]])
+            first, second = (self.outputs(side)[FRAME_PROBABILITIES] for side in (before, after))
         first[round(len(first) * start / len(samples)) + 1 :] = 0
         second[: int(len(first) * end / len(samples))] = 0
         return np.maximum(first, second)
@@ -169,6 +173,14 @@ def pieces_of(blocks: Iterable[Samples], info: ModelInfo, hop: int | None = None
 def audio_encoder(checkpoint: Checkpoint) -> Session:
     """The heads of a run's folds share it."""
     return Session(checkpoint.folder / AUDIO_FILE, is_trusted=True)
+
+
+def _likeness(samples: Samples, frame_embeddings: Scores, middle: int) -> float:
+    """The cosine between what sounds before this sample and after it."""
+    powers = cell_powers(samples).astype(np.float64)
+    cells, split = np.arange(len(powers)) * len(frame_embeddings) // len(powers), middle * len(powers) // len(samples)
+    first, second = (powers[side] @ frame_embeddings[cells[side]] for side in (slice(split), slice(split, None)))
+    return float(first @ second / np.linalg.norm(first) / np.linalg.norm(second))
 
 
 def _unlooped(frames: Scores, share: float) -> Scores:
