@@ -38,6 +38,7 @@ setup(
             "pytest",
             "ruff",
             "selenium",
+            "types-psutil",
             "types-PyYAML",
             "types-waitress",
         ],

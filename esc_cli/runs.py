@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import csv
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
 
 RUNS_FOLDER = Path("runs")
 RECIPE_FILE, MODEL_FILE, LOG_FILE, CHECKPOINT_FILE = "recipe.yaml", "model.onnx", "log.csv", "checkpoint.pt"
+
+
+def logged(log: Path, column: str) -> list[float]:
+    """For each epoch."""
+    return [float(row[column]) for row in csv.DictReader(log.read_text(encoding="utf-8").splitlines())]
 
 
 def resume_or_refuse[Kind: Recipe](

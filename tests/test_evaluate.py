@@ -28,6 +28,20 @@ def report(*words):
     return json.loads(esc("evaluate", *words, "--format", "json").stdout)
 
 
+def test_kept_scores_are_used_only_for_the_model_that_gave_them(run, monkeypatch):
+    shutil.copytree(run, "run")
+    with monkeypatch.context() as patch:
+        patch.delattr("esc_cli.inference.scorer.Scorer.score")  # calibration has scored both folds
+        kept = report("run")
+    Path("run/fold1/.scores.npz").write_bytes(b"PK\x03\x04 damaged")
+    Path("run/fold2/.scores.npz").write_bytes(b"")
+    assert report("run") == kept
+    before = Path("run/predictions.csv").read_text()
+    shutil.copy("run/fold2/model.onnx", "run/fold1/model.onnx")
+    report("run")
+    assert Path("run/predictions.csv").read_text() != before
+
+
 def test_background_is_judged_with_the_labelled_clips(source):
     for seed in range(2):
         sounds.save(Path(f"quiet/{seed}.wav"), sounds.hiss(20, seed))

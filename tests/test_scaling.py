@@ -2,15 +2,19 @@
 
 import contextlib
 import json
+import multiprocessing
 import os
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -25,6 +29,7 @@ from esc_cli.training.batches import Batches
 from esc_cli.training.features import Features, load_features
 from esc_cli.training.hardware import Resources, choose_hardware, naming_lack_of_memory
 from esc_cli.training.plan import make_plan
+from esc_cli.training.run import models_at_once
 from tests.conftest import ESC, TINY, esc
 from tests.test_train import SMALL_PTFMSAN, assert_identical, weights
 
@@ -120,6 +125,32 @@ def test_folds_at_once_survive_a_killed_parent_and_end_calibrated(data):
     assert not Path("run/final").exists()
     assert "Fold 2 is trained" in esc(*words).stderr
     assert Classifier("run").info.calibrated
+
+
+def test_folds_train_at_once_by_default_and_in_turn_once_a_job_is_killed(data, monkeypatch):
+    def kill_a_job():
+        while not Path("run/fold1/log.csv").exists():
+            time.sleep(0.02)
+        for job in multiprocessing.active_children():
+            job.kill()
+
+    pretend(monkeypatch, torch, get_num_threads=2)
+    pretend(monkeypatch, psutil, virtual_memory=SimpleNamespace(available=8 * 2**30))
+    threading.Thread(target=kill_a_job, daemon=True).start()
+    said = esc("train", "--recipe", TINY, "--data", data, "--out", "run", "--device", "cpu", "--set", "train.epochs=13")
+    assert "2 jobs" in said.stderr and "The rest train one at a time" in said.stderr
+    assert Classifier("run").info.calibrated
+
+
+@pytest.mark.parametrize(
+    ("recipe", "threads", "gibibytes", "count"),
+    [("quick", 2, 16, 2), ("quick", 16, 64, 6), ("quick", 8, 7, 2), ("quick", 8, 1, 1), (str(TINY), 8, 64, 1)],
+)
+def test_jobs_follow_cores_memory_and_the_amount_of_work(data, monkeypatch, recipe, threads, gibibytes, count):
+    pretend(monkeypatch, torch, get_num_threads=threads)
+    pretend(monkeypatch, psutil, virtual_memory=SimpleNamespace(available=gibibytes * 2**30))
+    plan = make_plan(load_recipe(TrainRecipe, recipe), Store.open(data))
+    assert models_at_once([plan] * 6, Resources(), choose_hardware(Resources("cpu"))) == count
 
 
 def pretend(monkeypatch, module, **answers):

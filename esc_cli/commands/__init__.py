@@ -1,6 +1,7 @@
 """The `esc` command. A subcommand's module loads only when it is used, and its libraries only when it runs."""
 
 import errno
+import gc
 import importlib
 import io
 import os
@@ -15,6 +16,7 @@ from esc_cli.memory import keep_freed_memory
 COMMANDS = ("prepare", "train", "evaluate", "predict", "search", "review", "export", "ablate", "mix", "recipes")
 
 _INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _ADVICE: dict[int | None, str] = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), " Free some space, and repeat the command."),
     **dict.fromkeys((errno.EACCES, errno.EROFS), " Choose a place that you may use, or change its permissions."),
@@ -71,3 +73,5 @@ def main() -> None:
     # esc spreads its work over the cores itself; numpy's idle BLAS threads would only spin against it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     keep_freed_memory()
+    # Libraries make a million objects as they load. Searching those for cycles costs a sixth of that time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

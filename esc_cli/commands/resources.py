@@ -14,15 +14,14 @@ def resource_options[Command: Callable[..., None]](command: Command) -> Command:
     command = click.option(
         "--jobs",
         type=click.IntRange(1, 256),
-        default=1,
         metavar="N",
         callback=_alone,
-        help="Train N models at once, which gets more from a GPU or many cores.",
+        help="Train N models at once, which gets more from a GPU or many cores.  [default: on a CPU, one a core]",
     )(command)
     return click.option("--device", type=click.Choice(["auto", "cpu", "cuda", "mps"]), default="auto")(command)
 
 
-def _alone(context: click.Context, parameter: click.Parameter, jobs: int) -> int:
-    if jobs > 1 and current_rank().count > 1:
+def _alone(context: click.Context, parameter: click.Parameter, jobs: int | None) -> int | None:
+    if jobs and jobs > 1 and current_rank().count > 1:
         raise click.BadParameter("torchrun already runs several processes, so leave it out.")
     return jobs

@@ -1,7 +1,6 @@
 """An evaluation's files, with its HTML report. Earlier ones are refreshed; one that the user changed is left alone."""
 
 import base64
-import csv
 import io
 from dataclasses import dataclass
 from hashlib import sha256
@@ -23,7 +22,7 @@ from esc_cli.plots import results
 from esc_cli.plots.results import confusion_matrix
 from esc_cli.progress import Meter
 from esc_cli.recipe.load import save_recipe
-from esc_cli.runs import Run
+from esc_cli.runs import Run, logged
 from esc_cli.spreadsheet import csv_line
 from esc_cli.tasks import Truth
 
@@ -118,7 +117,8 @@ def render_report(evaluation: Evaluation, confusion: bytes) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"
     environment.filters["hourly"] = hourly
-    bins, losses = reliability_bins(evaluation.calibrated), _losses(evaluation)
+    bins = reliability_bins(evaluation.calibrated)
+    losses = {log.parent.name: logged(log, "loss") for log in Run(evaluation.recipe.run).logs()}
     return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
         evaluation=evaluation,
         metrics=evaluation.metrics,
@@ -136,13 +136,6 @@ def render_report(evaluation: Evaluation, confusion: bytes) -> str:
 
 def _inline(data: bytes, kind: str) -> str:
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"
-
-
-def _losses(evaluation: Evaluation) -> dict[str, list[float]]:
-    logs = Run(evaluation.recipe.run).logs()
-    return {
-        log.parent.name: [float(row["loss"]) for row in csv.DictReader(log.read_text().splitlines())] for log in logs
-    }
 
 
 def _confident_mistakes(evaluation: Evaluation) -> list[_Mistake]:

@@ -1,11 +1,15 @@
 """Model files run over prepared clips, through the scorer that `predict` uses; and which clips they were trained on."""
 
+import hashlib
+import io
 from collections import Counter
 from collections.abc import Container
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
+from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +21,7 @@ from esc_cli.data.benchmarks import FREESOUND
 from esc_cli.data.store import DATA_FOLDER, Segment, Store, find_store
 from esc_cli.errors import UsageError
 from esc_cli.evaluation.embeddings import embed_once, segment_sounds
+from esc_cli.files import atomic
 from esc_cli.inference.events import MERGE_GAP
 from esc_cli.inference.model_file import ModelInfo, TrainingClips
 from esc_cli.inference.scorer import WORTH_SEPARATING, Scorer, Vote, pieces_of
@@ -28,6 +33,8 @@ from esc_cli.runtime import EMBEDDING, FRAME_EMBEDDINGS, FRAME_PROBABILITIES, PR
 from esc_cli.tasks import MultiLabel, Scores, Task, Truth
 
 _DIGEST = "sha:"
+_SCORES_FILE = ".scores.npz"
+_SCORES_VERSION = 1  # raise whenever the same model would score the same sound otherwise
 
 
 @dataclass(frozen=True)
@@ -188,7 +195,7 @@ def score_folds(run: Run, store: Store, meter: Meter, only: list[int] | None = N
     for fold, path in models.items():
         scorer, held_out = Scorer(path, threads=1), [s for s in tested if s.fold == fold]
         segments += held_out
-        scores += _score(scorer, store, held_out, meter)
+        scores += _score_once(scorer, store, held_out, meter)
         heard += len(overlapping(held_out, TrainingClips.from_metadata(scorer.metadata).fingerprints))
     truth = _truth(segments, {name: index for index, name in enumerate(store.classes)}, scorer.info)
     was_taught = len({segment.fold for segment in store.segments if not segment.labels}) > 1
@@ -223,6 +230,23 @@ def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
     overlap = len(overlapping(segments, TrainingClips.from_metadata(scorer.metadata).fingerprints))
     truth, scores = _truth(segments, columns, scorer.info), _score(scorer, store, segments, meter)
     return _scored(scorer, store, segments, truth, scores, overlap)
+
+
+def _score_once(scorer: Scorer, store: Store, segments: list[Segment], meter: Meter) -> list[tuple[Scores, Scores]]:
+    """Kept beside a fold's model, as calibration, `evaluate` and `ablate` all ask for the same."""
+    sounds = [(segment.digest, segment.peak) for segment in segments]
+    key = hashlib.sha256(repr((_SCORES_VERSION, scorer.digest(), store.sample_rate, sounds)).encode()).hexdigest()
+    path = scorer.path.with_name(_SCORES_FILE)
+    with suppress(OSError, EOFError, ValueError, BadZipFile), np.load(io.BytesIO(path.read_bytes())) as kept:
+        if kept["key"] == key:
+            meter.advance(len(segments))
+            parts = np.split(kept["scores"], kept["ends"][:-1])
+            return list(zip(parts[::2], parts[1::2], strict=True))
+    scores = _score(scorer, store, segments, meter)
+    parts = [part for pair in scores for part in pair]
+    with suppress(OSError), atomic(path) as draft:  # a run may be read-only
+        np.savez(draft, key=key, scores=np.concatenate(parts), ends=np.cumsum([len(part) for part in parts]))
+    return scores
 
 
 def _score(scorer: Scorer, store: Store, segments: list[Segment], meter: Meter) -> list[tuple[Scores, Scores]]:

@@ -7,7 +7,7 @@ from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import t
+from scipy.special import stdtr, stdtrit
 
 from esc_cli.evaluation.intervals import clustered_variance, effective_groups
 from esc_cli.recipe.tables import AblationTable, Claim
@@ -74,5 +74,5 @@ def paired_test(differences: NDArray[np.float64], groups: NDArray[np.str_]) -> t
             variance += by_seeds - in_both
             freedom = max(1, variance**2 / (by_recordings**2 / freedom + by_seeds**2 / (seeds - 1)))  # Satterthwaite
     error = max(1e-12, sqrt(variance))
-    margin = float(t.ppf(1 - LEVEL / 2, freedom)) * error
-    return mean, (max(-1, mean - margin), min(1, mean + margin)), float(2 * t.sf(abs(mean) / error, freedom))
+    margin = float(stdtrit(freedom, 1 - LEVEL / 2)) * error
+    return mean, (max(-1, mean - margin), min(1, mean + margin)), float(2 * stdtr(freedom, -abs(mean) / error))

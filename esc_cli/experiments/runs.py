@@ -1,6 +1,5 @@
 """The runs behind a table's cells: where each lies, what it costs and holds so far, and the figures that they give."""
 
-import json
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -29,7 +28,6 @@ from esc_cli.training.hardware import Hardware, naming_lack_of_memory
 from esc_cli.training.loop import Trainer
 from esc_cli.training.plan import Plan, make_plan
 
-_WARM_UP_STEPS, _TIMED_STEPS = 2, 2
 _CELLS = "cells"
 _FAILURE_FILE = ".failure"  # hidden, so that a folder which holds nothing else can still become a run
 
@@ -59,12 +57,10 @@ def seconds_per_example(plans: list[Plan], sizes: list[Size], hardware: Hardware
 @naming_lack_of_memory()
 def _time_steps(plan: Plan, hardware: Hardware, scratch: Path) -> float:
     trainer = Trainer(plan, load_features(plan, scratch, hardware.device, Meter()), None, scratch, hardware)
-    times = []
-    for _ in range(_WARM_UP_STEPS + _TIMED_STEPS):
+    for _ in ("warming up", "timed"):
         began = time.perf_counter()
         float(trainer.step(trainer.sizes[0], progress=0.99))  # reading the loss waits for a GPU
-        times.append(time.perf_counter() - began)
-    return min(times[_WARM_UP_STEPS:]) / trainer.sizes[0]
+    return (time.perf_counter() - began) / trainer.sizes[0]
 
 
 class CellRuns:
@@ -118,15 +114,8 @@ class CellRuns:
         (run.folder / _FAILURE_FILE).unlink(missing_ok=True)
 
     def hits(self, runs: list[Run], meter: Meter) -> Hits:
-        right = np.array([self._right(run, meter) for run in runs], float)
+        right = np.array([score_folds(run, self.store, meter, self.folds).is_answer_right for run in runs], float)
         return Hits(right, np.array([clip.group or clip.recording for clip in self.clips]))
-
-    def _right(self, run: Run, meter: Meter) -> list[bool]:
-        """For each test clip, as `evaluate` judges it. Scoring takes a while, so it is kept."""
-        tested = f"fold{self.folds[0]}" if len(self.folds) == 1 else "all"
-        if not (path := run.folder / f"right-{tested}.json").exists():
-            write_text(path, json.dumps(score_folds(run, self.store, meter, self.folds).is_answer_right.tolist()))
-        return list(json.loads(path.read_text()))
 
     def _runs_nearby(self) -> dict[str, Run]:
         """Tables that lie side by side share their cells. These are known by recipe, as folder names can change."""

@@ -15,7 +15,7 @@ from esc_cli.recipe.load import save_recipe
 from esc_cli.recipe.tables import AblateRecipe
 from esc_cli.runs import RECIPE_FILE, RUNS_FOLDER, Run, resume_or_refuse
 from esc_cli.training.hardware import SINGLE_PROCESS, ProcessGroup, Resources, choose_hardware
-from esc_cli.training.run import Job, train, train_at_once
+from esc_cli.training.run import Job, models_at_once, train, train_at_once
 
 _CELL_FAILURES = (EscError, RuntimeError, MemoryError)  # torch reports lack of memory as RuntimeError
 
@@ -60,23 +60,24 @@ class Sweep:
             pending = sorted(pending, key=lambda run: -self._runs.sizes[run].multiply_adds)[ranks.index :: ranks.size]
         for run in pending:
             self._runs.forget_failure(run)
-        if self.resources.jobs > 1 and len(pending) > 1:
-            self._train_at_once(pending)
-        else:
-            for number, run in enumerate(pending, 1):
-                self.meter.say(f"Run {number} of {len(pending)}: {self._title(run)}")
-                try:
-                    train(self._runs.plans[run].recipe, self.store, run.folder, self.resources, self.meter)
-                except _CELL_FAILURES as error:
-                    self._fail(run, error)
+        hardware = choose_hardware(self.resources, self.recipe.base.train.precision)
+        if (count := models_at_once([self._runs.plans[run] for run in pending], self.resources, hardware)) > 1:
+            self._train_at_once(pending, count)
+            pending = [run for run in self._runs.pending() if not self._runs.failure(run)]
+        for number, run in enumerate(pending, 1):
+            self.meter.say(f"Run {number} of {len(pending)}: {self._title(run)}")
+            try:
+                train(self._runs.plans[run].recipe, self.store, run.folder, self.resources, self.meter)
+            except _CELL_FAILURES as error:
+                self._fail(run, error)
         ranks.gather(None)  # waits for the others
 
     def result(self) -> TableResult:
         return tabulate(self._runs, self._seconds_left, self.meter)
 
-    def _train_at_once(self, runs: list[Run]) -> None:
+    def _train_at_once(self, runs: list[Run], count: int) -> None:
         jobs = [Job(self._runs.plans[run].recipe, run, self._runs.folds) for run in runs]
-        with closing(train_at_once(jobs, self.resources, self.meter)) as endings:
+        with closing(train_at_once(jobs, count, self.resources, self.meter)) as endings:
             for job, error in endings:
                 if error and not isinstance(error, _CELL_FAILURES):
                     raise error

@@ -31,7 +31,7 @@ class Resources:
     """How the user wants the machine used. None of it changes what is learned, so recipes leave it out."""
 
     device: str = "auto"
-    jobs: int = 1  # models at once
+    jobs: int | None = None  # models at once
     compiled: bool = False
 
 

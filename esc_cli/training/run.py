@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import statistics
 import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
@@ -13,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import psutil
 import torch
 
 from esc_cli.data.store import Store, find_store
@@ -26,10 +28,17 @@ from esc_cli.models.build import count_parameters
 from esc_cli.parallel import current_rank
 from esc_cli.progress import Meter, spoken_duration
 from esc_cli.recipe.schema import TrainRecipe
-from esc_cli.runs import LOG_FILE, Run
+from esc_cli.runs import LOG_FILE, Run, logged
 from esc_cli.training.cuda import interleave
 from esc_cli.training.features import load_features
-from esc_cli.training.finish import calibrated, model_name, run_and_store, shortest_seconds, unfinished_folds
+from esc_cli.training.finish import (
+    calibrated,
+    folds_to_train,
+    model_name,
+    run_and_store,
+    shortest_seconds,
+    unfinished_folds,
+)
 from esc_cli.training.hardware import (
     SINGLE_PROCESS,
     Hardware,
@@ -43,6 +52,8 @@ from esc_cli.training.plan import Plan, make_plan
 
 _WARM_UP_STEPS, _TIMED_STEPS = 4, 8
 _LONG_SECONDS = 2 * 3600
+_EXAMPLES_WORTH_A_PROCESS = 4000  # which takes seconds to start
+_BYTES_A_JOB = 3 * 2**30
 
 
 def train(
@@ -61,7 +72,8 @@ def train(
     run, store = run_and_store(recipe, store, out)
     plan = make_plan(recipe, store)
     parameters = count_parameters(plan.new_body())  # a network that cannot be built should leave no folder
-    machine = _machine(hardware, resources, ranks)
+    count = models_at_once([plan for f in folds_to_train(recipe, store) if not only or f in only], resources, hardware)
+    machine = _machine(hardware, count, ranks)
     ranks.on_main(lambda: run.claim(plan.recipe, store.fingerprint, machine, plan.start_digest))
     pending = ranks.on_main(lambda: [f for f in unfinished_folds(run, recipe, store) if not only or f in only])
     if not pending:
@@ -72,21 +84,22 @@ def train(
         meter.say(hardware.advice)
     if start := plan.starting_model(pending[0]):
         meter.say(f"The network and its first weights are those of: {start.info.name}.")
-    if resources.jobs > 1 and len(pending) > 1:
+    if count > 1 and len(pending) > 1:
         load_features(plan, run.folder, torch.device("cpu"), meter)  # here, where its progress shows
-        with closing(train_at_once([Job(plan.recipe, run, [fold]) for fold in pending], resources, meter)) as endings:
+        jobs = [Job(plan.recipe, run, [fold]) for fold in pending]
+        with closing(train_at_once(jobs, count, resources, meter)) as endings:
             for job, error in endings:
                 if error:
                     raise error
                 meter.say(f"{_title(job.folds[0])} is trained.")
-        pending = unfinished_folds(run, recipe, store)  # the folds that calibrate the final model may end after it
+        pending = unfinished_folds(run, recipe, store)  # those left over, and a final model that awaits calibration
     if pending:
         _train_folds(plan, run, pending, hardware, meter, ranks)
     return run
 
 
-def _machine(hardware: Hardware, resources: Resources, ranks: ProcessGroup = SINGLE_PROCESS) -> str:
-    several = [f"{count} {unit}" for count, unit in ((ranks.size, "ranks"), (resources.jobs, "jobs")) if count > 1]
+def _machine(hardware: Hardware, jobs: int, ranks: ProcessGroup = SINGLE_PROCESS) -> str:
+    several = [f"{count} {unit}" for count, unit in ((ranks.size, "ranks"), (jobs, "jobs")) if count > 1]
     return ", ".join([str(hardware), *several])
 
 
@@ -164,12 +177,13 @@ class _Forecast:
         if self.steps == _WARM_UP_STEPS:
             self.since = time.perf_counter()
         elif self.steps == _WARM_UP_STEPS + _TIMED_STEPS:
-            seconds = (time.perf_counter() - self.since) / (_TIMED_STEPS * size) * self.examples
-            self.meter.say(f"Estimated time: {spoken_duration(seconds)}. Ctrl-C is safe: the same command resumes.")
-            if seconds > _LONG_SECONDS:
-                self.meter.say(
-                    "For minutes a fold, use `--recipe quick` or `ptfmsan-short`; `--fold 1` trains one fold."
-                )
+            _say_estimate((time.perf_counter() - self.since) / (_TIMED_STEPS * size) * self.examples, self.meter)
+
+
+def _say_estimate(seconds: float, meter: Meter) -> None:
+    meter.say(f"Estimated time: {spoken_duration(seconds)}. Ctrl-C is safe: the same command resumes.")
+    if seconds > _LONG_SECONDS:
+        meter.say("For minutes a fold, use `--recipe quick` or `ptfmsan-short`; `--fold 1` trains one fold.")
 
 
 @dataclass(frozen=True)
@@ -179,45 +193,61 @@ class Job:
     folds: Sequence[int | None]
 
 
+def models_at_once(plans: Sequence[Plan], resources: Resources, hardware: Hardware) -> int:
+    """Unless the user says, as many as a CPU has cores and memory for: processes get more from cores than threads."""
+    if resources.jobs:
+        return min(resources.jobs, len(plans))
+    is_worth_it = len(plans) > 1 and all(
+        plan.recipe.train.epochs * sum(plan.batch_sizes(None)) >= _EXAMPLES_WORTH_A_PROCESS for plan in plans
+    )
+    if hardware.device.type != "cpu" or current_rank().count > 1 or not is_worth_it or not plans[0].new_body().is_small:
+        return 1
+    return max(1, min(len(plans), torch.get_num_threads(), psutil.virtual_memory().available // _BYTES_A_JOB))
+
+
 def train_at_once(
-    jobs: Sequence[Job], resources: Resources, meter: Meter
+    jobs: Sequence[Job], count: int, resources: Resources, meter: Meter
 ) -> Generator[tuple[Job, BaseException | None], None, None]:
-    """A process for each job, for when one cannot fill the machine. Yields each as it ends, and what it raised."""
-    count, done, shown_at = min(resources.jobs, len(jobs)), _epochs_done(jobs), 0.0
-    meter.start(f"Training {count} at once", sum(job.recipe.train.epochs * len(job.folds) for job in jobs) - done)
+    """A process for each of `count` jobs at a time. Yields each as it ends, and what it raised.
+
+    Unless the user chose the count, jobs that would leave cores idle, or that are killed, are left to the caller.
+    """
+    count = min(count, len(jobs))
+    taken = jobs if resources.jobs else jobs[: len(jobs) // count * count]
+    progress = _LoggedProgress(taken, count, len(jobs) / len(taken), meter)
     if resources.compiled and (device := choose_hardware(resources).device).type == "cuda":
         # The processes below then only write the models, or train those that this leaves.
-        for _ in interleave((_small_steps(job, resources) for job in jobs), count, device):
-            if time.monotonic() > shown_at + 1:
-                meter.advance((now := _epochs_done(jobs)) - done)
-                done, shown_at = now, time.monotonic()
+        for _ in interleave((_small_steps(job, count, resources) for job in taken), count, device):
+            progress.update()
         torch.cuda.empty_cache()
     threads = max(1, torch.get_num_threads() // count)
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker, (threads,)) as pool:
-        running = {pool.submit(_work, job, replace(resources, jobs=1)): job for job in jobs}
+        running = {pool.submit(_work, job, replace(resources, jobs=1)): job for job in taken}
         try:
             while running:
                 for ended in wait(running, 1, FIRST_COMPLETED).done:
-                    if isinstance(ended.exception(), BrokenProcessPool):
+                    if not isinstance(ended.exception(), BrokenProcessPool):
+                        yield running.pop(ended), ended.exception()
+                    elif resources.jobs:
                         raise EscError("A job was killed, perhaps for lack of memory. Repeat it with fewer --jobs.")
-                    yield running.pop(ended), ended.exception()
-                meter.advance((now := _epochs_done(jobs)) - done)
-                done = now
+                    else:
+                        return meter.say("A job was killed, perhaps for lack of memory. The rest train one at a time.")
+                progress.update()
         finally:
             if running:  # leaving the pool would wait for them, and they resume from their checkpoints
                 for worker in set(multiprocessing.active_children()) - others:
                     worker.kill()
 
 
-def _small_steps(job: Job, resources: Resources) -> Iterator[object]:
+def _small_steps(job: Job, count: int, resources: Resources) -> Iterator[object]:
     """A job's training, if its network is small. One that fails is left to fail again where errors are reported."""
     with suppress(EscError), naming_lack_of_memory():
         plan = make_plan(job.recipe, find_store(job.recipe.data))
         hardware = choose_hardware(resources, job.recipe.train.precision)
         if not plan.new_body().is_small:
             return
-        job.run.claim(plan.recipe, plan.store.fingerprint, _machine(hardware, resources), plan.start_digest)
+        job.run.claim(plan.recipe, plan.store.fingerprint, _machine(hardware, count), plan.start_digest)
         features = load_features(plan, job.run.folder, hardware.device, Meter())
         for fold in unfinished_folds(job.run, job.recipe, plan.store):
             if fold in job.folds:
@@ -229,9 +259,27 @@ def _work(job: Job, resources: Resources) -> None:
     train(job.recipe, find_store(job.recipe.data), job.run.folder, resources, Meter(), only=job.folds)
 
 
-def _epochs_done(jobs: Sequence[Job]) -> int:
-    logs = (job.run.fold_folder(fold) / LOG_FILE for job in jobs for fold in job.folds)
-    return sum(log.read_bytes().count(b"\n") - 1 for log in logs if log.exists())
+class _LoggedProgress:
+    """Follows jobs by their logs, and says once how long they will take: times `share`, for those that come after."""
+
+    def __init__(self, jobs: Sequence[Job], count: int, share: float, meter: Meter) -> None:
+        self._logs = [job.run.fold_folder(fold) / LOG_FILE for job in jobs for fold in job.folds]
+        self._meter, self._done, self._read_at = meter, self._epoch_seconds(), time.monotonic()
+        left = sum(job.recipe.train.epochs * len(job.folds) for job in jobs) - len(self._done)
+        self._epochs_to_wait = left * share / count
+        meter.start(f"Training {count} at once", left)
+
+    def update(self) -> None:
+        if time.monotonic() < self._read_at + 1:
+            return
+        before, self._done, self._read_at = self._done, self._epoch_seconds(), time.monotonic()
+        self._meter.advance(len(self._done) - len(before))
+        if len(self._done) > len(before) and self._epochs_to_wait:
+            _say_estimate(statistics.median(self._done) * self._epochs_to_wait, self._meter)
+            self._epochs_to_wait = 0
+
+    def _epoch_seconds(self) -> list[float]:
+        return [seconds for log in self._logs if log.exists() for seconds in logged(log, "seconds")]
 
 
 def _start_worker(threads: int) -> None:
