@@ -80,6 +80,17 @@ def test_the_python_api_agrees_with_the_command(card, run):
     assert archive.search(like=["sweep.wav"], top=1)[0].file == "card/site 2/b.flac"
 
 
+def test_fewer_hits_are_the_first_of_more(card, run):
+    """The long sweep's two ends score best, and are two hits until its middle joins them."""
+    found = esc_cli.Archive("card", model=run).windows
+    rows = [(0, 21, 22, 9), (0, 24, 25, 8.9), (2, 12, 13, 8.8), (0, 22, 24, 8.7), (1, 1, 2, 1)]
+    pieces = {found.over(span)[0]: span for span in (windows.Span(*row) for row in rows)}
+    found.peak = lambda number, scores: pieces[number]
+    numbers, scores = np.array(list(pieces)), np.array([[span.score] for span in pieces.values()])
+    expected = [windows.Span(*row) for row in ((0, 21, 25, 9), rows[2], rows[4])]
+    assert [found.peaks(numbers, scores, count) for count in (1, 2, 3)] == [expected[:1], expected[:2], expected]
+
+
 def test_a_large_archive_is_sifted_by_its_means_first(card, run, monkeypatch):
     monkeypatch.setattr(windows, "SHORTLIST", 40)
     monkeypatch.setattr("esc_cli.search.query._SCORED_WINDOWS", 20)

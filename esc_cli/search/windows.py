@@ -1,10 +1,10 @@
 """A folder's indexed windows, numbered in order of file and time: scanning them, and timing what they hold."""
 
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -126,26 +126,26 @@ class Windows:
 
     def peaks(self, numbers: Numbers, scores: Scores, count: int) -> list[Span]:
         """The best distinct events by `scores` [windows, frames], in which ordinary sound is zero."""
-        found: dict[int, list[Span]] = defaultdict(list)
-        total, floor = 0, -np.inf
-        for at in np.argsort(-scores.max(1), kind="stable"):
-            if (peak := float(scores[at].max())) < floor:
+        order, peaks = np.argsort(-scores.max(1), kind="stable"), scores.max(1).tolist()
+        by_file: dict[int, list[int]] = defaultdict(list)
+        for at, file in zip(order.tolist(), self.files_of(numbers[order]).tolist(), strict=True):
+            by_file[file].append(at)
+        found: list[Span] = []
+        # A file at a time, as pieces count as one hit only once what lies between them is seen.
+        for ranked in by_file.values():
+            if len(found) == count and peaks[ranked[0]] <= found[-1].score:
                 break
-            own = found[int(self.files_of(numbers[at]))]
-            if (total == count and not own) or not (span := self.peak(numbers[at], scores[at])):
-                continue
-            if near := [other for other in own if other.shares(span) >= -Options.merge_gap]:
-                if same := [other for other in near if peak >= _SAME_EVENT * other.score]:
-                    edges = [time for each in (span, *same) for time in (each.start, each.end)]
-                    whole = Span(span.file, min(edges), max(edges), max(each.score for each in same))
-                    if all(other in same or other.shares(whole) <= 0 for other in own):
-                        own[:] = [*(other for other in own if other not in same), whole]
-                        total, floor = total + 1 - len(same), floor if len(same) == 1 else -np.inf
-            elif total < count:
-                own.append(span)
-                total += 1
-                floor = min(peak, _SAME_EVENT * peak) if total == count else floor
-        return sorted(chain(*found.values()), key=lambda span: -span.score)
+            own: list[Span] = []
+            for at in ranked:
+                settled = bisect_left(found, -peaks[at], key=lambda hit: -_least_to_join(hit))
+                if settled + sum(peaks[at] < _least_to_join(hit) for hit in own) >= count:
+                    break
+                if span := self.peak(int(numbers[at]), scores[at]):
+                    own = _joined(own, span)
+            for hit in own:
+                insort(found, hit, key=lambda hit: -hit.score)
+            del found[count:]
+        return found
 
     def peak(self, number: int, scores: Scores) -> Span | None:
         """The event around the best of a window's frames."""
@@ -187,6 +187,22 @@ class Windows:
         return Window(
             int(details["start"]), samples, filled, frames[0], np.full(1, whole, np.float32), frames, evidence
         )
+
+
+def _least_to_join(hit: Span) -> float:
+    return min(hit.score, _SAME_EVENT * hit.score)
+
+
+def _joined(hits: list[Span], span: Span) -> list[Span]:
+    """One file's hits with a weaker span, which is a new hit, more of those beside it, or only their fringe."""
+    if not (near := [hit for hit in hits if hit.shares(span) >= -Options.merge_gap]):
+        return [*hits, span]
+    if not (same := [hit for hit in near if span.score >= _least_to_join(hit)]):
+        return hits
+    edges = [time for each in (span, *same) for time in (each.start, each.end)]
+    whole = Span(span.file, min(edges), max(edges), max(hit.score for hit in same))
+    others = [hit for hit in hits if hit not in same]
+    return [*others, whole] if all(hit.shares(whole) <= 0 for hit in others) else hits
 
 
 def _in_parts(rows: Records, size: int) -> list[Records]:
