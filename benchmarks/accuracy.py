@@ -3,7 +3,6 @@
 Usage: python -m benchmarks.accuracy RUN...
 """
 
-import csv
 import re
 import sys
 from dataclasses import replace
@@ -13,7 +12,7 @@ from benchmarks.common import machine_of, record
 from esc_cli.data.store import Store
 from esc_cli.evaluation.scoring import score_folds, training_data
 from esc_cli.progress import Meter
-from esc_cli.runs import Run
+from esc_cli.runs import Run, logged
 
 
 def esc50_part(run: Run) -> Store:
@@ -29,7 +28,7 @@ def main(run: Path) -> None:
         accuracy = float(scored.is_answer_right[scored.folds == fold].mean())
         seconds = ""  # a head on a frozen encoder has no log
         if (log := run / f"fold{fold}/log.csv").exists():
-            seconds = round(sum(float(epoch["seconds"]) for epoch in csv.DictReader(log.read_text().splitlines())))
+            seconds = round(sum(logged(log, "seconds")))
         rows.append({"recipe": recipe.name, "fold": fold, "accuracy": accuracy, "seconds": seconds})
     record("accuracy", rows, keys=2, machine=machine_of(run))
 

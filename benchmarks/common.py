@@ -56,7 +56,8 @@ def machine_of(run: Path) -> str:
     threads = re.match(r"CPU, (\d+)", trained_on)
     if trained_on == "CPU":
         return hardware()
-    return hardware(int(threads[1])) if threads else trained_on
+    jobs = int(found[1]) if (found := re.search(r"(\d+) jobs", trained_on)) else 1
+    return hardware(max(1, int(threads[1]) // jobs)) if threads else trained_on
 
 
 def record(name: str, rows: list[dict], keys: int = 1, machine: str | None = None) -> None:

@@ -1,10 +1,10 @@
 """How well `esc search` and `esc review` find events laid over background, and how fast they are.
 
-Usage: python -m benchmarks.search DATA_FOLDER WORK_FOLDER (hits | answers | speed | predict | keys)...
+Usage: python -m benchmarks.search DATA_FOLDER WORK_FOLDER (hits | answers | predict)...
 
 DATA_FOLDER holds esc50/, urbansound8k/, office/ and ambience/. The scenes and their indexes are kept in WORK_FOLDER.
 `tune-hits` and `tune-answers` print the same figures for scenes of fold 1 alone, on which all constants were chosen.
-`speed` needs 10 GB of disk.
+`speed` and `keys` are parts of `benchmarks.speed`.
 """
 
 import json
@@ -286,9 +286,7 @@ JOBS = {
     "answers": partial(accuracy, figures=curves, names=MEASURED, results="review"),
     "tune-hits": partial(accuracy, figures=first_ten, names=TUNED),
     "tune-answers": partial(accuracy, figures=curves, names=TUNED),
-    "speed": speed,
     "predict": against_predict,
-    "keys": keys,
 }
 
 if __name__ == "__main__":

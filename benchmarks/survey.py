@@ -3,9 +3,10 @@
 python -m benchmarks.survey meter AMBIENCE_FOLDER
 python -m benchmarks.survey tune URBANSOUND8K_FOLDER
 python -m benchmarks.survey loud URBANSOUND8K_FOLDER AMBIENCE_FOLDER
-python -m benchmarks.survey speed AMBIENCE_FOLDER SCRATCH_FOLDER
 python -m benchmarks.survey week URBANSOUND8K_FOLDER AMBIENCE_FOLDER SCRATCH_FOLDER [FILES_TO_SCORE]
 python -m benchmarks.survey opening SCRATCH_FOLDER/week.html
+
+`speed` is a part of `benchmarks.speed`.
 """
 
 import json
@@ -130,7 +131,7 @@ def cpu_seconds(*words: object) -> float:
     return done.seconds * done.cores_busy
 
 
-def speed(ambience: str, scratch: str) -> None:
+def speed(ambience: Path, scratch: Path) -> None:
     """CPU time of the whole command on 20 minutes of sound, the best of three."""
     street = np.resize(np.concatenate([read(file) for file in sound_files(Path(ambience, "urban"))]), 1200 * RATE) / 2
     file, rows = Path(scratch, "long.wav"), {}
@@ -203,4 +204,4 @@ def opening(page: str) -> None:
 
 
 if __name__ == "__main__":
-    {part.__name__: part for part in (meter, tune, loud, speed, week, opening)}[sys.argv[1]](*sys.argv[2:])
+    {part.__name__: part for part in (meter, tune, loud, week, opening)}[sys.argv[1]](*sys.argv[2:])

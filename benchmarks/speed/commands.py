@@ -35,6 +35,7 @@ def main(inputs: Inputs) -> None:
                 timed(f"train {recipe}", *words, log=out / "fold1/log.csv")
             run, files = Path(name, "quick"), sound_files(source)
             timed("evaluate", "evaluate", run)
+            timed("evaluate, again", "evaluate", run)
             timed("export", "export", run, "--out", Path(name, "float.onnx"))
             timed("export --int8", "export", run, "--out", Path(name, "int8.onnx"), "--int8")
             timed("mix --batch", "mix", "--batch", "quick", "--data", data, "--out", Path(name, "batch"))

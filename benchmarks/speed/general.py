@@ -1,6 +1,7 @@
 """The general model and `pretrained` as whole commands, and transformers' audio tower in the same run."""
 
 import shutil
+import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -36,8 +37,9 @@ def main(inputs: Inputs) -> None:
     predict, clip = (ESC, "predict", "--model", "general"), sound_files(inputs.esc50())[0]
     measure(*predict, clip)  # converts it, the first time
     one, new_words = median_of(5, *predict, clip), measure(*predict, clip, "--classes", f"a drone,{uuid4().hex[:4]}")
-    hour, tower = median_of(3, *predict, inputs.recording(1), "--format", "csv"), in_own_process(tower_speed)
-    street = median_of(3, *predict, inputs.street(), "--format", "csv")
+    hour, street = (measure(*predict, file, "--format", "csv") for file in (inputs.recording(1), inputs.street()))
+    tower, events = in_own_process(tower_speed), f"Classifier('general').events({str(inputs.street())!r})"
+    api = measure(sys.executable, "-c", f"from esc_cli import Classifier; list({events})")
     with TemporaryDirectory() as scratch:
         data = shutil.copytree(inputs.prepared(inputs.esc50()), Path(scratch, "data"), ignore=lambda *_: ["cache"])
         trained = measure(ESC, "train", "--recipe", "pretrained", "--data", data, "--out", Path(scratch, "run"))
@@ -46,6 +48,7 @@ def main(inputs: Inputs) -> None:
         row("one clip, with new words", new_words, 5 / new_words.seconds, "real time"),
         row("1 hour", hour, 3600 / hour.seconds, "real time"),
         row("1 hour of street sound", street, 3600 / street.seconds, "real time"),
+        row("1 hour of street sound through the Python API", api, 3600 / api.seconds, "real time"),
         row("1 hour by transformers' tower", hour, tower, "real time") | {"seconds": 3600 / tower, "megabytes": ""},
         row("pretrained on ESC-50", trained, 10_000 / trained.seconds, "real time"),
     ]

@@ -49,8 +49,9 @@ class Inputs:
 
         return self._once(f"clips{count}", make)
 
-    def prepared(self, source: Path) -> Path:
-        return self._once(f"{source.name}-prepared", lambda out: measure(ESC, "prepare", source, "--out", out))
+    def prepared(self, source: Path, folds: int | None = None) -> Path:
+        name, options = f"{source.name}-prepared{folds or ''}", ("--folds", folds) if folds else ()
+        return self._once(name, lambda out: measure(ESC, "prepare", source, "--out", out, *options))
 
     def recording(self, hours: int) -> Path:
         def make(path: Path) -> None:
@@ -69,6 +70,16 @@ class Inputs:
                     file.write(samples[: 4 * RATE])
 
         return self._once("street.wav", make)
+
+    def card(self, minutes: int) -> Path:
+        """The street hour as a recorder's one-minute files."""
+
+        def make(folder: Path) -> None:
+            folder.mkdir()
+            for minute, samples in enumerate(soundfile.blocks(self.street(), 60 * RATE, frames=minutes * 60 * RATE)):
+                soundfile.write(folder / f"20250602_10{minute:02}00.wav", samples, RATE)
+
+        return self._once(f"card{minutes}", make)
 
     def _once(self, name: str, make: Callable[[Path], object]) -> Path:
         if not (self.work / name).exists():

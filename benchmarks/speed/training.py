@@ -1,6 +1,5 @@
 """`esc train --recipe ptfmsan` against the literal fp32 network, in windows a second, on the CPU."""
 
-import csv
 import statistics
 import time
 from collections.abc import Callable
@@ -9,8 +8,9 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.common import ESC, measure, record
+from benchmarks.common import ESC, hardware, measure, record
 from benchmarks.speed.inputs import Inputs
+from esc_cli.runs import Run, logged
 
 BATCH = 64
 STEPS = 6
@@ -64,14 +64,13 @@ def batch_rate(data: Path) -> float:
     return BATCH / step_seconds(lambda: batches.draw(BATCH))
 
 
-def esc_rate(data: Path, precision: str) -> float:
-    """From the run's own log, so making batches is included. The first epochs warm up, as the baseline does."""
-    settings = ["train.epochs=4", f"train.examples_per_epoch={STEPS * BATCH}", f"train.precision={precision}"]
+def esc_rate(data: Path, *options: object) -> float:
+    """From the logs, so making batches is included. The first epoch warms up, and the last may have cores to itself."""
+    settings = ["train.epochs=4", f"train.examples_per_epoch={STEPS * BATCH}"]
     with TemporaryDirectory() as run:
-        options = ["--data", data, "--fold", 1, "--device", "cpu", "--out", run, *(f"--set={s}" for s in settings)]
+        options += ("--data", data, "--device", "cpu", "--out", run, *(f"--set={s}" for s in settings))
         measure(ESC, "train", "--recipe", "ptfmsan", *options)
-        log = list(csv.DictReader(Path(run, "fold1/log.csv").read_text().splitlines()))[2:]
-    return sum(int(row["examples"]) for row in log) / sum(float(row["seconds"]) for row in log)
+        return sum(STEPS * BATCH / statistics.mean(logged(log, "seconds")[1:3]) for log in Run(Path(run)).logs())
 
 
 def in_own_process[Result](function: Callable[..., Result], *arguments: object) -> Result:
@@ -83,7 +82,13 @@ def in_own_process[Result](function: Callable[..., Result], *arguments: object) 
 def main(inputs: Inputs) -> None:
     data = inputs.prepared(inputs.esc50())
     rates = {"literal, fp32": in_own_process(literal_rate)}
-    rates |= {"esc train": esc_rate(data, "auto"), "esc train, fp32": esc_rate(data, "fp32")}
+    rates["esc train, one fold"] = esc_rate(data, "--fold", 1)
+    two_folds = inputs.prepared(inputs.class_folders(200), folds=2)
+    rates["esc train, two folds at once"] = esc_rate(two_folds, "--jobs", 2)  # the default, but for so brief a run
     rates["making batches alone"] = in_own_process(batch_rate, data)
-    baseline = rates["literal, fp32"]
-    record("training_speed", [{"form": k, "windows_per_second": v, "ratio": v / baseline} for k, v in rates.items()])
+    baseline, precision = rates["literal, fp32"], "bf16" if "bf16" in hardware() else "fp32"
+    rows = [
+        {"form": k, "esc_precision": precision, "windows_per_second": v, "ratio": v / baseline}
+        for k, v in rates.items()
+    ]
+    record("training_speed", rows, keys=2)
