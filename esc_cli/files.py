@@ -124,6 +124,12 @@ def refuse_to_overwrite(out: Path, draft: Path) -> None:
         raise UsageError(f"{out} exists, and holds something else. Choose another --out, or delete it.")
 
 
+def copy_to_new(source: Path, out: Path) -> None:
+    with atomic(out) as draft:
+        shutil.copyfile(source, draft)
+        refuse_to_overwrite(out, draft)
+
+
 def cache_folder() -> Path:
     from platformdirs import user_cache_path
 

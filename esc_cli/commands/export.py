@@ -21,6 +21,7 @@ def export(run: str, out: Path, int8: bool, data: Path | None, classes: tuple[st
     """
     from esc_cli.clap.checkpoint import source_of
     from esc_cli.export.joined import export_joined, is_joined
+    from esc_cli.files import copy_to_new
     from esc_cli.inference.classifier import Classifier, Options
     from esc_cli.inference.model_file import BUNDLED, BUNDLED_NAME, locate_model
 
@@ -38,9 +39,7 @@ def export(run: str, out: Path, int8: bool, data: Path | None, classes: tuple[st
         difference = export_float(run, out)
         show(f"{out}: {out.stat().st_size / 1e6:.1f} MB; its probabilities are within {difference:.0e} of torch's")
     elif run == BUNDLED_NAME and data is None:
-        from esc_cli.export.deploy import copy_model
-
-        copy_model(BUNDLED, out)
+        copy_to_new(BUNDLED, out)
         show(f"{out}: {out.stat().st_size / 1e6:.1f} MB, the 8-bit model that esc itself predicts with")
     else:
         from esc_cli.export.deploy import export_int8

@@ -14,7 +14,7 @@ from esc_cli.data.store import Segment, Store, find_store
 from esc_cli.evaluation.metrics import measure
 from esc_cli.evaluation.scoring import score_new_data, training_data
 from esc_cli.export.network import check_against_torch, load_whole_model
-from esc_cli.files import atomic, refuse_to_overwrite
+from esc_cli.files import atomic, copy_to_new, refuse_to_overwrite
 from esc_cli.inference.model_file import INFO_KEY, RECIPE_KEY, locate_model
 from esc_cli.inference.scorer import Scorer, pieces_of
 from esc_cli.progress import Meter
@@ -44,14 +44,8 @@ def export_float(run: str, out: Path) -> float:
     """Returns the largest difference from torch."""
     source = locate_model(run, as_trained=True)
     difference = check_against_torch(source, load_whole_model(source))
-    copy_model(source, out)
+    copy_to_new(source, out)
     return difference
-
-
-def copy_model(source: Path, out: Path) -> None:
-    with atomic(out) as draft:
-        draft.write_bytes(source.read_bytes())
-        refuse_to_overwrite(out, draft)
 
 
 def export_int8(run: str, out: Path, data: Path | None, meter: Meter) -> Comparison:
