@@ -8,8 +8,9 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from esc_cli.errors import UsageError
@@ -122,6 +123,12 @@ def write_bytes(target: Path, data: bytes | memoryview) -> None:
 def refuse_to_overwrite(out: Path, draft: Path) -> None:
     if out.exists() and (not out.is_file() or out.read_bytes() != draft.read_bytes()):
         raise UsageError(f"{out} exists, and holds something else. Choose another --out, or delete it.")
+
+
+def free_path(path: Path, own: Container[str] = ()) -> Path:
+    """The path, or the first numbered one beside it, that holds nothing or a file with one of these digests."""
+    paths = (path.with_stem(f"{path.stem}-{number}") if number > 1 else path for number in count(1))
+    return next(path for path in paths if not path.exists() or (path.is_file() and file_digest(path) in own))
 
 
 def copy_to_new(source: Path, out: Path) -> None:

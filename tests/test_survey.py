@@ -23,7 +23,7 @@ from esc_cli.labels.read import read_label_file
 from esc_cli.labels.record import UNIDENTIFIED
 from esc_cli.survey import workbook
 from tests import sounds
-from tests.conftest import esc, esc_process, predictions
+from tests.conftest import ESC, esc, esc_process, predictions
 
 RATE = sounds.RATE
 NO_CLASSES = ("--threshold", 1)
@@ -198,6 +198,15 @@ def test_standard_input_gives_levels_and_a_survey():
     assert whole["levels"] == pytest.approx(predictions("x.wav", "--levels")[0]["levels"], abs=0.011)
     assert esc_process(*words, "--out", "live.html", input=wav).returncode == 0
     assert "standard input, at 8 s" in Path("live.html").read_text()
+
+
+def test_a_live_survey_spares_a_file_that_was_saved_meanwhile():
+    wav = save("x.wav", tone(20)).read_bytes()
+    with subprocess.Popen([*ESC, "predict", "-", "--hop", "2", "--out", "live.html"], stdin=subprocess.PIPE) as process:
+        process.stdin.write(wav)  # more than a pipe holds, so esc has begun to listen
+        Path("live.html").write_text("mine")
+    assert (process.returncode, Path("live.html").read_text()) == (0, "mine")
+    assert "standard input" in Path("live-2.html").read_text()
 
 
 def test_levels_need_only_the_small_install():

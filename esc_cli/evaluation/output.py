@@ -5,7 +5,7 @@ import io
 from dataclasses import dataclass
 from hashlib import sha256
 from importlib.resources import files
-from itertools import compress, count
+from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,7 +17,7 @@ from esc_cli.audio.spectrum import overview
 from esc_cli.evaluation.evaluate import Evaluation, hourly
 from esc_cli.evaluation.metrics import confusion_counts, reliability_bins, trade_offs
 from esc_cli.evaluation.scoring import Scored
-from esc_cli.files import file_digest, write_bytes, write_text
+from esc_cli.files import free_path, write_bytes, write_text
 from esc_cli.plots import results
 from esc_cli.plots.results import confusion_matrix
 from esc_cli.progress import Meter
@@ -44,7 +44,7 @@ def write_files(evaluation: Evaluation, meter: Meter) -> Path:
     elif (folder / EVALUATE_FILE).exists():
         own |= _adopt_unrecorded(evaluation, contents, meter)
     write_text(folder / DIGESTS_FILE, "\n".join(sorted(own)))  # first, so that a kill orphans no file
-    targets = {name: _free_path(folder / name, own) for name in contents}
+    targets = {name: free_path(folder / name, own) for name in contents}
     for name, target in targets.items():
         write_bytes(target, contents[name])
         if target.name != name:
@@ -75,12 +75,6 @@ def _prediction_lines(scored: Scored, answers: Truth) -> list[str]:
     return lines
 
 
-def _free_path(path: Path, own: set[str]) -> Path:
-    """The path, or the first numbered one beside it, that holds nothing or only what esc wrote."""
-    paths = (path.with_stem(f"{path.stem}-{number}") if number > 1 else path for number in count(1))
-    return next(path for path in paths if not path.exists() or (path.is_file() and file_digest(path) in own))
-
-
 def _adopt_unrecorded(evaluation: Evaluation, contents: dict[str, bytes], meter: Meter) -> set[str]:
     """The digests of the files that may be replaced, in a folder from a release that recorded none."""
     folder, scored = evaluation.folder, evaluation.scored
@@ -96,7 +90,7 @@ def _adopt_unrecorded(evaluation: Evaluation, contents: dict[str, bytes], meter:
     # Nothing shows whether these two were edited, so a copy is kept.
     for name in (REPORT_FILE, EVALUATE_FILE):
         if name in found and found[name] != contents[name]:
-            write_bytes(copy := _free_path(folder / f"earlier-{name}", set()), found[name])
+            write_bytes(copy := free_path(folder / f"earlier-{name}"), found[name])
             meter.say(f"The {name} of an earlier esc is kept as {copy}.")
             own.append(found[name])
     return {sha256(content).hexdigest() for content in own}

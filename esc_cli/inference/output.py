@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from esc_cli.errors import AudioError, UsageError
-from esc_cli.files import atomic
+from esc_cli.files import atomic, exclusive, free_path
 from esc_cli.inference.batch import Batch
 from esc_cli.inference.classifier import Classifier
 from esc_cli.inference.formats import Document, Outcome, Writer
@@ -45,10 +45,9 @@ def write_live(classifier: Classifier, writer: Writer, out: Path | None, emit: E
     if out and out.exists():
         raise UsageError(f"{out} exists, and a live stream cannot resume. Choose another --out.")
     with ExitStack() as stack:
-        if out and isinstance(writer, Document):
-            draft = stack.enter_context(atomic(out))
-        elif out:
+        if out:
             out.parent.mkdir(parents=True, exist_ok=True)
+        if out and not isinstance(writer, Document):
             encoding = writer.encoding(classifier.info.classes)
             emit = stack.enter_context(out.open("x", buffering=1, encoding=encoding, newline="")).write
         emit(writer.header())
@@ -63,8 +62,11 @@ def write_live(classifier: Classifier, writer: Writer, out: Path | None, emit: E
         except AudioError as error:
             outcome = Outcome("-", None, f"Standard input {error}")
         emit(writer.end(outcome) + writer.footer())
-        if isinstance(writer, Document):
-            writer.save(draft, meter)
+        if out and isinstance(writer, Document):
+            with exclusive(out, wait=True), atomic(target := free_path(out)) as draft:
+                writer.save(draft, meter)
+            if target != out:
+                meter.say(f"Something else was saved as {out} meanwhile, so the survey is {target}.")
     return _report(outcome, meter, is_shown=writer.shows_notes and not out)
 
 
