@@ -12,7 +12,7 @@ def requirements(name: str) -> list[str]:
 
 setup(
     name="esc-cli",
-    version="1.0.0",
+    version="2.0.0",
     description="Environmental sound classification from the command line",
     long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

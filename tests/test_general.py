@@ -119,6 +119,7 @@ def test_a_failed_download_says_what_it_wanted_and_a_mistyped_path_asks_for_none
 def test_what_a_killed_download_left_is_deleted_and_a_running_one_is_spared(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "hub")
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: "snapshot")
+    monkeypatch.setattr("huggingface_hub.model_info", lambda *_, **__: None)
     (blobs := Path("hub/models--me--clap/blobs")).mkdir(parents=True)
     for name in ("done", "killed.0123abcd.incomplete", "running.0123abcd.incomplete"):
         (blobs / name).touch()

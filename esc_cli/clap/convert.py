@@ -6,6 +6,7 @@ import logging
 import os
 import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from esc_cli.files import file_digest, write_bytes, writing_to
 from esc_cli.runtime import EMBEDDING, INPUT, Session
 
 _FILES = [*DIGESTED_FILES, TOKENIZER_FILE]
+_HUB_SECONDS = 20
 _STRIPS = 2
 _LEAST_COSINE = {"float": 0.999, "8-bit": 0.98}
 _SENTENCE = "A recording of a dog barking in the rain."
@@ -31,9 +33,14 @@ _log.setLevel(logging.WARNING)
 
 def download(source: str) -> Path:
     """Into Hugging Face's own cache, which keeps only whole files."""
-    from huggingface_hub import constants, snapshot_download
+    from huggingface_hub import constants, model_info, snapshot_download
 
     name, _, revision = source.partition("@")
+    fetch = partial(snapshot_download, name, revision=revision or None, allow_patterns=_FILES)
+    with suppress(FileNotFoundError, ValueError):  # not there, or no valid name
+        folder = Path(fetch(local_files_only=True))
+        if all((folder / file).exists() for file in _FILES):
+            return folder
     size = " (615 MB, Apache-2.0)" if source == GENERAL_SOURCE else ""
     _log.warning(
         "Downloading %s%s from %s into %s. This happens once.", name, size, constants.ENDPOINT, constants.HF_HUB_CACHE
@@ -41,8 +48,9 @@ def download(source: str) -> Path:
     cache = Path(constants.HF_HUB_CACHE)
     _clear_killed_downloads(cache, name)
     try:
+        model_info(name, revision=revision or None, timeout=_HUB_SECONDS)  # offline, a download would keep trying
         with writing_to(cache):
-            return Path(snapshot_download(name, revision=revision or None, allow_patterns=_FILES))
+            return Path(fetch())
     except Exception as error:  # the hub, its HTTP client and its storage client share no narrower base
         if isinstance(error, OSError) and error.errno:
             raise  # the disk's fault

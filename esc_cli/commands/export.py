@@ -28,7 +28,7 @@ def export(run: str, out: Path, int8: bool, data: Path | None, classes: tuple[st
     if classes and not source_of(run):
         raise click.UsageError("--classes is for `general`. A trained model keeps all of its classes.")
     scorer = Classifier(run if source_of(run) else locate_model(run, as_trained=True), Options(classes=classes)).scorer
-    say(f"Model: {scorer.info.name} ({scorer.path})")
+    say(f"Model: {scorer.info.name}" + ("" if source_of(run) else f" ({scorer.path})"))
     if scorer.checkpoint or (is_joined(scorer.path) and not int8):
         export_joined(scorer, out)
         bits = ", which is always in 8 bits" if scorer.checkpoint else ""

@@ -14,12 +14,12 @@ import numpy as np
 import soundfile
 
 from esc_cli.audio.spectrum import overview
+from esc_cli.clap.checkpoint import TOP_HZ
 from esc_cli.evaluation.evaluate import Evaluation, hourly
 from esc_cli.evaluation.metrics import confusion_counts, reliability_bins, trade_offs
 from esc_cli.evaluation.scoring import Scored
 from esc_cli.files import free_path, write_bytes, write_text
 from esc_cli.plots import results
-from esc_cli.plots.results import confusion_matrix
 from esc_cli.progress import Meter
 from esc_cli.recipe.load import save_recipe
 from esc_cli.runs import Run, logged
@@ -54,7 +54,7 @@ def write_files(evaluation: Evaluation, meter: Meter) -> Path:
 
 def _contents(evaluation: Evaluation) -> dict[str, bytes]:
     judged = evaluation.judged
-    confusion = confusion_matrix(*confusion_counts(judged), evaluation.title)
+    confusion = results.confusion_matrix(*confusion_counts(judged), evaluation.title)
     with TemporaryDirectory() as scratch:
         recipe = Path(scratch, EVALUATE_FILE)
         save_recipe(recipe, evaluation.recipe, data_fingerprint=evaluation.store.fingerprint)
@@ -112,11 +112,12 @@ def render_report(evaluation: Evaluation, confusion: bytes) -> str:
     environment.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"
     environment.filters["hourly"] = hourly
     bins = reliability_bins(evaluation.calibrated)
-    losses = {log.parent.name: logged(log, "loss") for log in Run(evaluation.recipe.run).logs()}
+    losses = {log.parent.name: loss for log in Run(evaluation.recipe.run).logs() if (loss := logged(log, "loss"))}
     return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
         evaluation=evaluation,
         metrics=evaluation.metrics,
-        info=evaluation.deployed.info,
+        info=(info := evaluation.deployed.info),
+        top_hz=min(info.bandwidth_hz, TOP_HZ) if evaluation.scored.encoder else info.bandwidth_hz,
         weakest_first=sorted(evaluation.metrics.classes, key=lambda own: min(own.recall or 0, own.precision or 0)),
         trade_offs=trade_offs(evaluation.deployed) if evaluation.scored.needs_thresholds else {},
         confusion=_inline(confusion, "image/png"),

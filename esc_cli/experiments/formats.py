@@ -74,7 +74,7 @@ def _sentence(verdict: "Verdict") -> str:
     if verdict.difference is None or verdict.interval is None:
         return f"{verdict.claim}: {verdict.verdict}."
     low, high = verdict.interval
-    figures = f"{100 * verdict.difference:+.1f} points, {100 * low:+.1f} to {100 * high:+.1f}, p = {verdict.p:.2g}"
+    figures = f"{100 * verdict.difference:+z.1f} points, {100 * low:+z.1f} to {100 * high:+z.1f}, p = {verdict.p:.2g}"
     return f"{verdict.claim}: {verdict.verdict} ({figures})."
 
 

@@ -47,7 +47,9 @@ class Sweep:
             examples = sum(sum(plan.batch_sizes(fold)) for fold in runs.missing_folds(run))
             self._seconds_left[run] = speed * examples * plan.recipe.train.epochs
         total = spoken_duration(sum(self._seconds_left.values())) if speeds else "unknown"
-        self.meter.say(f"{len(pending)} of {len(runs.plans)} runs to train. Estimated time: {total} ({hardware}).")
+        self.meter.say(
+            f"{len(pending)} of {len(runs.plans)} runs to train. Estimated time: {total} of steps ({hardware})."
+        )
         self.meter.say(detection_limit(len(runs.clips), detectable_difference(len(runs.clips))))
         for line in caveats(runs):
             self.meter.say(line)
@@ -60,14 +62,17 @@ class Sweep:
             pending = sorted(pending, key=lambda run: -self._runs.sizes[run].multiply_adds)[ranks.index :: ranks.size]
         for run in pending:
             self._runs.forget_failure(run)
-        hardware = choose_hardware(self.resources, self.recipe.base.train.precision)
-        if (count := models_at_once([self._runs.plans[run] for run in pending], self.resources, hardware)) > 1:
+        resources, hardware = self.resources, choose_hardware(self.resources, self.recipe.base.train.precision)
+        if (count := models_at_once([self._runs.plans[run] for run in pending], resources, hardware)) > 1:
             self._train_at_once(pending, count)
+            spare = len(pending) % count
             pending = [run for run in self._runs.pending() if not self._runs.failure(run)]
+            if len(pending) > spare:  # a job was killed, so a cell's folds must not train at once either
+                resources = replace(resources, jobs=1)
         for number, run in enumerate(pending, 1):
             self.meter.say(f"Run {number} of {len(pending)}: {self._title(run)}")
             try:
-                train(self._runs.plans[run].recipe, self.store, run.folder, self.resources, self.meter)
+                train(self._runs.plans[run].recipe, self.store, run.folder, resources, self.meter)
             except _CELL_FAILURES as error:
                 self._fail(run, error)
         ranks.gather(None)  # waits for the others
