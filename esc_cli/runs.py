@@ -22,8 +22,11 @@ RECIPE_FILE, MODEL_FILE, LOG_FILE, CHECKPOINT_FILE = "recipe.yaml", "model.onnx"
 
 
 def logged(log: Path, column: str) -> list[float]:
-    """For each epoch."""
-    return [float(row[column]) for row in csv.DictReader(log.read_text(encoding="utf-8").splitlines())]
+    """For each epoch. It is only for show, so a log that a spreadsheet has locked or rewritten counts as empty."""
+    try:
+        return [float(row[column]) for row in csv.DictReader(log.read_text(encoding="utf-8").splitlines())]
+    except (OSError, KeyError, TypeError, ValueError):
+        return []
 
 
 def resume_or_refuse[Kind: Recipe](

@@ -20,6 +20,7 @@ from esc_cli.evaluation.metrics import measure
 from esc_cli.evaluation.scoring import Scored
 from esc_cli.inference.model_file import ModelInfo
 from esc_cli.recipe.schema import Train
+from esc_cli.runs import logged
 from tests import sounds
 from tests.conftest import TINY, esc, predictions
 
@@ -40,6 +41,14 @@ def test_kept_scores_are_used_only_for_the_model_that_gave_them(run, monkeypatch
     shutil.copy("run/fold2/model.onnx", "run/fold1/model.onnx")
     report("run")
     assert Path("run/predictions.csv").read_text() != before
+
+
+def test_a_log_that_a_spreadsheet_saved_loses_only_its_curve(run):
+    shutil.copytree(run, "run")
+    log = Path("run/fold1/log.csv")
+    log.write_text(log.read_text().replace(",", ";"))
+    assert logged(log, "loss") == [] != logged(Path("run/fold2/log.csv"), "loss")
+    assert report("run")["clips"] > 0
 
 
 def test_background_is_judged_with_the_labelled_clips(source):
