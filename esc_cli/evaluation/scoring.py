@@ -235,9 +235,11 @@ def score_new_data(model: Path, store: Store, meter: Meter) -> Scored:
 def _score_once(scorer: Scorer, store: Store, segments: list[Segment], meter: Meter) -> list[tuple[Scores, Scores]]:
     """Kept beside a fold's model, as calibration, `evaluate` and `ablate` all ask for the same."""
     sounds = [(segment.digest, segment.peak) for segment in segments]
-    key = hashlib.sha256(repr((_SCORES_VERSION, scorer.digest(), store.sample_rate, sounds)).encode()).hexdigest()
+    # A head's own file stays the same when its encoder is converted anew.
+    model = scorer.digest(), scorer.checkpoint and scorer.checkpoint.folder.parent.name
+    key = hashlib.sha256(repr((_SCORES_VERSION, model, store.sample_rate, sounds)).encode()).hexdigest()
     path = scorer.path.with_name(_SCORES_FILE)
-    with suppress(OSError, EOFError, ValueError, BadZipFile), np.load(io.BytesIO(path.read_bytes())) as kept:
+    with suppress(OSError, EOFError, KeyError, ValueError, BadZipFile), np.load(io.BytesIO(path.read_bytes())) as kept:
         if kept["key"] == key:
             meter.advance(len(segments))
             parts = np.split(kept["scores"], kept["ends"][:-1])
