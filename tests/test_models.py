@@ -4,10 +4,11 @@ import itertools
 import pytest
 import torch
 
+from esc_cli.errors import UsageError
 from esc_cli.models.build import build_body, count_parameters
 from esc_cli.models.dynamic import AXES, dynamic_layer
 from esc_cli.models.familiarity import Familiarity
-from esc_cli.models.frontends import MelPower
+from esc_cli.models.frontends import MelPower, _mel_filters
 from esc_cli.recipe.load import load_recipe
 from esc_cli.recipe.schema import Dynamic, Frontend, TrainRecipe
 from esc_cli.training.features import clip_features
@@ -84,6 +85,21 @@ def test_mel_power_is_torchaudios():
     found = MelPower(Frontend(bands=64, frame=640, hop=320), 16_000, 8000)(samples[None])[0]
     # The lowest bands differ on purpose: each frame's mean is removed.
     torch.testing.assert_close(found[:, 8:], expected[:, 8:], rtol=0.02, atol=1e-3)
+
+
+@pytest.mark.parametrize(("frame", "hop"), [(32, 16), (32, 64), (33, 8), (48, 16), (400, 160), (510, 170), (1103, 441)])
+def test_mel_power_is_the_ffts_at_any_frame_and_hop(frame, hop):
+    samples = torch.randn(2, frame + 3 * hop + 7) + 0.3
+    frames = samples.double().unfold(1, frame, hop)
+    spectra = torch.fft.rfft((frames - frames.mean(2, keepdim=True)) * torch.hann_window(frame))
+    expected = spectra.abs().square().float() @ _mel_filters(frame // 2 + 1, 16, 16_000, 8000)
+    found = MelPower(Frontend(bands=16, frame=frame, hop=hop), 16_000, 8000)(samples)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_frame_with_no_bin_in_the_band_is_refused():
+    with pytest.raises(UsageError, match=r"frontend\.frame"):
+        MelPower(Frontend(frame=32), 48_000, 1000)
 
 
 def test_a_crop_of_cached_features_is_what_the_live_front_end_gives():

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from esc_cli.audio.fourier import aliases_of, mel_stages
-from esc_cli.errors import EscError
+from esc_cli.errors import EscError, UsageError
 from esc_cli.recipe import schema
 
 _LOWEST_BAND = 30 / 16_000  # as a share of the sample rate
@@ -37,6 +37,10 @@ class MelPower(nn.Module):
         self.bands, self.frame, self.hop = config.bands, config.frame, config.hop
         self.phases = math.gcd(self.frame, self.hop, _MOST_PHASES)
         filters = _mel_filters(self.frame // 2 + 1, self.bands, sample_rate, bandwidth_hz).numpy()
+        if not filters.any():
+            raise UsageError(
+                f"A frame of {self.frame} samples hears nothing under {bandwidth_hz:,} Hz. Raise frontend.frame."
+            )
         bins, turns = np.flatnonzero(filters.any(1)), 2 * np.pi * np.arange(self.frame) / self.frame
         basis = np.stack([np.cos(np.outer(bins, turns)), np.sin(np.outer(bins, turns))], 1) * np.sin(turns / 2) ** 2
         basis -= basis.mean(2, keepdims=True)  # deaf to a constant offset, which a Hann window leaks into bins 0 and 1
