@@ -12,7 +12,8 @@ from scipy.stats import ttest_rel
 
 import esc_cli
 from esc_cli.data.store import Store
-from esc_cli.experiments.cells import cells_of, load_table, run_name
+from esc_cli.experiments import sweep
+from esc_cli.experiments.cells import cells_of, load_ablation, load_table, run_name
 from esc_cli.experiments.claims import Hits, judge, paired_test
 from esc_cli.experiments.formats import Sheet, as_latex, as_markdown
 from esc_cli.export.network import WholeModel, export_model
@@ -126,6 +127,22 @@ def test_a_users_table_trains_shares_cells_survives_a_failure_and_repeats(data):
         "an ablation made differently"
         in esc(*words, "--out", "runs/one", "--set", "train.batch_size=8", exit_code=2).stderr
     )
+
+
+@pytest.mark.parametrize(("ended", "jobs"), [(2, [None]), (1, [1, 1])])
+def test_after_a_killed_job_the_folds_of_a_cell_train_in_turn_too(data, monkeypatch, ended, jobs):
+    def at_once(given, *_):
+        for job in given[:ended]:
+            yield job, RuntimeError("It failed.")
+
+    seen = []
+    monkeypatch.setattr(sweep, "models_at_once", lambda *_: 2)
+    monkeypatch.setattr(sweep, "train_at_once", at_once)
+    monkeypatch.setattr(sweep, "train", lambda recipe, store, out, resources, meter: seen.append(resources.jobs))
+    Path("t.yaml").write_text("title: T\nrows: [{name: only}]")
+    recipe, store = load_ablation("t.yaml", str(TINY), data, "all", 3, [])
+    sweep.Sweep(recipe, store, None, Resources("cpu"), Meter()).train()
+    assert seen == jobs
 
 
 def test_a_detector_is_scored_on_its_background_too_as_evaluate_does():
