@@ -13,9 +13,7 @@ Array = NDArray[np.float64]
 
 
 class Stages(NamedTuple):
-    first: NDArray[
-        np.float32
-    ]  # [phases × groups × 2, 1, taps]: a convolution of each phase, at a stride of hop / phases
+    first: NDArray[np.float32]  # [phases × groups × 2, 1, taps]: each phase's convolution, at stride hop / phases
     second: NDArray[np.float32]  # [groups, 2 × slots, phases × 2]: real parts, then imaginary ones
     filters: NDArray[np.float32]  # [groups × slots, bands], for the power
 

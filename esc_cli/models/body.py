@@ -18,7 +18,7 @@ class Body(nn.Module):
 
     class_layers: tuple[str, ...] = ("classifier.",)  # those whose shape and meaning follow from the classes
     batches_a_step = 1
-    is_small = False  # so that a GPU waits for launches, and can spare the memory that a CUDA graph holds
+    is_small = False  # so that it is worth a CUDA graph, and several fit in a CPU's memory at once
     most_at_once = 2**31  # examples in one forward pass; a larger batch accumulates its gradient in parts
 
     def __init__(self, embedding: int, outputs: int) -> None:

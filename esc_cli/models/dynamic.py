@@ -134,14 +134,14 @@ class DynamicConv(nn.Module):
         self, by_scale: list[list[Tensor]], points: Tensor | None, shortcut: Tensor | None
     ) -> list[tuple[Tensor, Tensor]]:
         """Each scale's weights and bases. The 1×1 branch is one more basis, of weight 1, with only a centre tap."""
-        soft_targets = () if shortcut is None else shortcut.chunk(len(self.bases) + (points is not None))
+        shortcuts = () if shortcut is None else shortcut.chunk(len(self.bases) + (points is not None))
         one, blends = by_scale[0][0].new_ones(len(by_scale[0][0]), 1), []
         if points is not None:
-            blends.append((one, (points + soft_targets[0] if soft_targets else points)[None, :, None, None]))
+            blends.append((one, (points + shortcuts[0] if shortcuts else points)[None, :, None, None]))
         for scale, (weights, basis) in enumerate(zip(by_scale, self.bases, strict=True), -len(self.bases)):
-            if soft_targets:
+            if shortcuts:
                 weights = [*weights, one]
-                basis = torch.cat([basis, grown(soft_targets[scale][:, None, None], basis.shape[1])])
+                basis = torch.cat([basis, grown(shortcuts[scale][:, None, None], basis.shape[1])])
             blends.append((joined := torch.cat(weights, 1), basis.unflatten(0, (joined.shape[1], -1))))
         return blends
 

@@ -28,10 +28,10 @@ _TIMEOUT = timedelta(days=7)  # a rank may wait for another's whole cell
 
 @dataclass(frozen=True)
 class Resources:
-    """How the user wants the machine used. None of it changes what is learned, so recipes leave it out."""
+    """How the user wants the machine used. It changes only the rounding of what is learned, so recipes omit it."""
 
     device: str = "auto"
-    jobs: int | None = None  # models at once
+    jobs: int | None = None  # models at once; None leaves it to `models_at_once`
     compiled: bool = False
 
 
