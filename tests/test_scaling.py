@@ -127,6 +127,21 @@ def test_folds_at_once_survive_a_killed_parent_and_end_calibrated(data):
     assert Classifier("run").info.calibrated
 
 
+def test_a_resumed_fold_gets_as_many_threads_as_it_began_with(data, run, monkeypatch):
+    def at_once(jobs, count, *_):
+        seen.append(([job.folds for job in jobs], count))
+        yield jobs[0], EscError("Seen.")
+
+    seen, words = [], ["train", "--recipe", TINY, "--data", data, "--out", "run", "--set", "train.epochs=13"]
+    pretend(monkeypatch, torch, get_num_threads=2)
+    pretend(monkeypatch, psutil, virtual_memory=SimpleNamespace(total=8 * 2**30))
+    monkeypatch.setattr("esc_cli.training.run.train_at_once", at_once)
+    esc(*words, "--device", "cpu", exit_code=1)
+    shutil.copytree(run / "fold1", "run/fold1")
+    esc(*words, "--device", "cpu", exit_code=1)
+    assert seen == [([[1], [2]], 2), ([[2]], 2)]
+
+
 def test_folds_train_at_once_by_default_and_in_turn_once_a_job_is_killed(data, monkeypatch):
     def kill_a_job():
         while not Path("run/fold1/log.csv").exists():
@@ -135,7 +150,7 @@ def test_folds_train_at_once_by_default_and_in_turn_once_a_job_is_killed(data, m
             job.kill()
 
     pretend(monkeypatch, torch, get_num_threads=2)
-    pretend(monkeypatch, psutil, virtual_memory=SimpleNamespace(available=8 * 2**30))
+    pretend(monkeypatch, psutil, virtual_memory=SimpleNamespace(total=8 * 2**30))
     threading.Thread(target=kill_a_job, daemon=True).start()
     said = esc("train", "--recipe", TINY, "--data", data, "--out", "run", "--device", "cpu", "--set", "train.epochs=13")
     assert "2 jobs" in said.stderr and "The rest train one at a time" in said.stderr
@@ -144,11 +159,11 @@ def test_folds_train_at_once_by_default_and_in_turn_once_a_job_is_killed(data, m
 
 @pytest.mark.parametrize(
     ("recipe", "threads", "gibibytes", "count"),
-    [("quick", 2, 16, 2), ("quick", 16, 64, 6), ("quick", 8, 7, 2), ("quick", 8, 1, 1), (str(TINY), 8, 64, 1)],
+    [("quick", 2, 16, 2), ("quick", 16, 64, 6), ("quick", 8, 9, 2), ("quick", 8, 1, 1), (str(TINY), 8, 64, 1)],
 )
 def test_jobs_follow_cores_memory_and_the_amount_of_work(data, monkeypatch, recipe, threads, gibibytes, count):
     pretend(monkeypatch, torch, get_num_threads=threads)
-    pretend(monkeypatch, psutil, virtual_memory=SimpleNamespace(available=gibibytes * 2**30))
+    pretend(monkeypatch, psutil, virtual_memory=SimpleNamespace(total=gibibytes * 2**30))
     plan = make_plan(load_recipe(TrainRecipe, recipe), Store.open(data))
     assert models_at_once([plan] * 6, Resources(), choose_hardware(Resources("cpu"))) == count
 

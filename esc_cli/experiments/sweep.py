@@ -15,7 +15,7 @@ from esc_cli.recipe.load import save_recipe
 from esc_cli.recipe.tables import AblateRecipe
 from esc_cli.runs import RECIPE_FILE, RUNS_FOLDER, Run, resume_or_refuse
 from esc_cli.training.hardware import SINGLE_PROCESS, ProcessGroup, Resources, choose_hardware
-from esc_cli.training.run import Job, models_at_once, train, train_at_once
+from esc_cli.training.run import Job, full_rounds, models_at_once, train, train_at_once
 
 _CELL_FAILURES = (EscError, RuntimeError, MemoryError)  # torch reports lack of memory as RuntimeError
 
@@ -64,8 +64,8 @@ class Sweep:
             self._runs.forget_failure(run)
         resources, hardware = self.resources, choose_hardware(self.resources, self.recipe.base.train.precision)
         if (count := models_at_once([self._runs.plans[run] for run in pending], resources, hardware)) > 1:
-            self._train_at_once(pending, count)
-            spare = len(pending) % count
+            at_once = full_rounds(pending, count, resources)
+            self._train_at_once(at_once, count, spare := len(pending) - len(at_once))
             pending = [run for run in self._runs.pending() if not self._runs.failure(run)]
             if len(pending) > spare:  # a job was killed, so a cell's folds must not train at once either
                 resources = replace(resources, jobs=1)
@@ -80,9 +80,9 @@ class Sweep:
     def result(self) -> TableResult:
         return tabulate(self._runs, self._seconds_left, self.meter)
 
-    def _train_at_once(self, runs: list[Run], count: int) -> None:
+    def _train_at_once(self, runs: list[Run], count: int, later: int) -> None:
         jobs = [Job(self._runs.plans[run].recipe, run, self._runs.folds) for run in runs]
-        with closing(train_at_once(jobs, count, self.resources, self.meter)) as endings:
+        with closing(train_at_once(jobs, count, self.resources, self.meter, later)) as endings:
             for job, error in endings:
                 if error and not isinstance(error, _CELL_FAILURES):
                     raise error

@@ -119,6 +119,10 @@ def _has_kernels(card: torch.device) -> bool:
     )
 
 
+class OutOfMemory(EscError):
+    pass
+
+
 @contextmanager
 def naming_lack_of_memory() -> Iterator[None]:
     try:
@@ -126,7 +130,7 @@ def naming_lack_of_memory() -> Iterator[None]:
     except RuntimeError as error:
         if not isinstance(error, torch.OutOfMemoryError) and not any(text in str(error) for text in _OUT_OF_MEMORY):
             raise
-        raise EscError(
+        raise OutOfMemory(
             "Training ran out of memory. Use fewer --jobs, "
             "or a lower train.batch_size or augment.crop with another --out."
         ) from None

@@ -42,6 +42,7 @@ from esc_cli.training.finish import (
 from esc_cli.training.hardware import (
     SINGLE_PROCESS,
     Hardware,
+    OutOfMemory,
     ProcessGroup,
     Resources,
     choose_hardware,
@@ -53,7 +54,8 @@ from esc_cli.training.plan import Plan, make_plan
 _WARM_UP_STEPS, _TIMED_STEPS = 4, 8
 _LONG_SECONDS = 2 * 3600
 _EXAMPLES_WORTH_A_PROCESS = 4000  # which takes seconds to start
-_BYTES_A_JOB = 3 * 2**30
+_BYTES_A_JOB = 4 * 2**30  # about twice what one takes, as other programs need theirs
+_MOST_JOBS = 61  # on Windows
 
 
 def train(
@@ -72,7 +74,9 @@ def train(
     run, store = run_and_store(recipe, store, out)
     plan = make_plan(recipe, store)
     parameters = count_parameters(plan.new_body())  # a network that cannot be built should leave no folder
-    count = models_at_once([plan for f in folds_to_train(recipe, store) if not only or f in only], resources, hardware)
+    # From all folds, not from those left, so that a resumed fold has as many threads as before, and the same sums.
+    folds = [fold for fold in folds_to_train(recipe, store) if not only or fold in only]
+    count = models_at_once([plan] * len(folds), resources, hardware)
     machine = _machine(hardware, count, ranks)
     ranks.on_main(lambda: run.claim(plan.recipe, store.fingerprint, machine, plan.start_digest))
     pending = ranks.on_main(lambda: [f for f in unfinished_folds(run, recipe, store) if not only or f in only])
@@ -84,10 +88,10 @@ def train(
         meter.say(hardware.advice)
     if start := plan.starting_model(pending[0]):
         meter.say(f"The network and its first weights are those of: {start.info.name}.")
-    if count > 1 and len(pending) > 1:
+    jobs = [Job(plan.recipe, run, [fold]) for fold in full_rounds(folds, count, resources) if fold in pending]
+    if count > 1 and jobs:
         load_features(plan, run.folder, torch.device("cpu"), meter)  # here, where its progress shows
-        jobs = [Job(plan.recipe, run, [fold]) for fold in pending]
-        with closing(train_at_once(jobs, count, resources, meter)) as endings:
+        with closing(train_at_once(jobs, count, resources, meter, len(pending) - len(jobs))) as endings:
             for job, error in endings:
                 if error:
                     raise error
@@ -197,42 +201,50 @@ def models_at_once(plans: Sequence[Plan], resources: Resources, hardware: Hardwa
     """Unless the user says, as many as a CPU has cores and memory for: processes get more from cores than threads."""
     if resources.jobs:
         return min(resources.jobs, len(plans))
-    is_worth_it = len(plans) > 1 and all(
-        plan.recipe.train.epochs * sum(plan.batch_sizes(None)) >= _EXAMPLES_WORTH_A_PROCESS for plan in plans
-    )
-    if hardware.device.type != "cpu" or current_rank().count > 1 or not is_worth_it or not plans[0].new_body().is_small:
+    count = min(len(plans), torch.get_num_threads(), psutil.virtual_memory().total // _BYTES_A_JOB, _MOST_JOBS)
+    if count < 2 or hardware.device.type != "cpu" or current_rank().count > 1:
         return 1
-    return max(1, min(len(plans), torch.get_num_threads(), psutil.virtual_memory().available // _BYTES_A_JOB))
+    examples = min(plan.recipe.train.epochs * sum(plan.batch_sizes(None)) for plan in plans)
+    networks = {plan.recipe.network.model_dump_json(): plan for plan in plans}.values()
+    return count if examples >= _EXAMPLES_WORTH_A_PROCESS and all(plan.new_body().is_small for plan in networks) else 1
+
+
+def full_rounds[Item](items: list[Item], count: int, resources: Resources) -> list[Item]:
+    """Those to train at once. Unless the user chose the count, the last few do better in turn, on every core."""
+    return items if resources.jobs else items[: len(items) // count * count]
 
 
 def train_at_once(
-    jobs: Sequence[Job], count: int, resources: Resources, meter: Meter
+    jobs: Sequence[Job], count: int, resources: Resources, meter: Meter, later: int = 0
 ) -> Generator[tuple[Job, BaseException | None], None, None]:
     """A process for each of `count` jobs at a time. Yields each as it ends, and what it raised.
 
-    Unless the user chose the count, jobs that would leave cores idle, or that are killed, are left to the caller.
+    Unless the user chose the count, lack of memory ends this quietly, and leaves the rest to the caller.
+    The forecast allows for `later` more jobs.
     """
-    count = min(count, len(jobs))
-    taken = jobs if resources.jobs else jobs[: len(jobs) // count * count]
-    progress = _LoggedProgress(taken, count, len(jobs) / len(taken), meter)
+    threads, count = max(1, torch.get_num_threads() // count), min(count, len(jobs))
+    progress = _LoggedProgress(jobs, count, 1 + later / len(jobs), meter)
     if resources.compiled and (device := choose_hardware(resources).device).type == "cuda":
         # The processes below then only write the models, or train those that this leaves.
-        for _ in interleave((_small_steps(job, count, resources) for job in taken), count, device):
+        for _ in interleave((_small_steps(job, count, resources) for job in jobs), count, device):
             progress.update()
         torch.cuda.empty_cache()
-    threads = max(1, torch.get_num_threads() // count)
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker, (threads,)) as pool:
-        running = {pool.submit(_work, job, replace(resources, jobs=1)): job for job in taken}
+        on_interrupt = signal.signal(
+            signal.SIGINT, signal.SIG_IGN
+        )  # inherited, for the seconds that they take to start
+        running = {pool.submit(_work, job, replace(resources, jobs=1)): job for job in jobs}
         try:
+            signal.signal(signal.SIGINT, on_interrupt)
             while running:
                 for ended in wait(running, 1, FIRST_COMPLETED).done:
-                    if not isinstance(ended.exception(), BrokenProcessPool):
-                        yield running.pop(ended), ended.exception()
-                    elif resources.jobs:
+                    error = ended.exception()
+                    if not resources.jobs and isinstance(error, BrokenProcessPool | MemoryError | OutOfMemory):
+                        return meter.say("A job was killed, or ran out of memory. The rest train one at a time.")
+                    if isinstance(error, BrokenProcessPool):
                         raise EscError("A job was killed, perhaps for lack of memory. Repeat it with fewer --jobs.")
-                    else:
-                        return meter.say("A job was killed, perhaps for lack of memory. The rest train one at a time.")
+                    yield running.pop(ended), error
                 progress.update()
         finally:
             if running:  # leaving the pool would wait for them, and they resume from their checkpoints
@@ -267,6 +279,8 @@ class _LoggedProgress:
         self._meter, self._done, self._read_at = meter, self._epoch_seconds(), time.monotonic()
         left = sum(job.recipe.train.epochs * len(job.folds) for job in jobs) - len(self._done)
         self._epochs_to_wait = left * share / count
+        if self._done:
+            meter.say(f"Resuming after {len(self._done):,} epoch(s) in all.")
         meter.start(f"Training {count} at once", left)
 
     def update(self) -> None:
