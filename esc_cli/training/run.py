@@ -54,7 +54,7 @@ from esc_cli.training.plan import Plan, make_plan
 _WARM_UP_STEPS, _TIMED_STEPS = 4, 8
 _LONG_SECONDS = 2 * 3600
 _EXAMPLES_WORTH_A_PROCESS = 4000  # which takes seconds to start
-_BYTES_A_JOB = 4 * 2**30  # about twice what one takes, as other programs need theirs
+_BYTES_A_JOB = 4 * 2**30  # one takes 2 to 3, and other programs need theirs
 _MOST_JOBS = 61  # on Windows
 
 
