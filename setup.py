@@ -36,6 +36,7 @@ setup(
             "mypy",
             "pandas-stubs",
             "pytest",
+            "pytest-xdist",
             "ruff",
             "selenium",
             "types-psutil",

@@ -17,6 +17,7 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 # A shell's background jobs ignore Ctrl-C, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # test files run side by side
 
 TINY = Path(__file__).with_name("tiny.yaml")
 ESC = [sys.executable, "-m", "esc_cli"]
