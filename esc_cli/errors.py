@@ -1,5 +1,9 @@
 """Errors meant for users: each names its cause and, where there is one, the way out."""
 
+import errno
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 class EscError(Exception):
     """Some input failed."""

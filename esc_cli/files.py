@@ -13,9 +13,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from esc_cli.errors import UsageError
-
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+from esc_cli.errors import NO_ROOM, UsageError
 
 _DRAFT_TAIL = r"\.[0-9a-f]{8}\.partial"
 _STEM_BYTES = 120

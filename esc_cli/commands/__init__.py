@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
-from esc_cli.errors import EscError
+from esc_cli.errors import NO_ROOM, EscError
 from esc_cli.memory import keep_freed_memory
 
 COMMANDS = ("prepare", "train", "evaluate", "predict", "search", "review", "export", "ablate", "mix", "recipes")
@@ -18,7 +18,7 @@ COMMANDS = ("prepare", "train", "evaluate", "predict", "search", "review", "expo
 _INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _ADVICE: dict[int | None, str] = {
-    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), " Free some space, and repeat the command."),
+    **dict.fromkeys(NO_ROOM, " Free some space, and repeat the command."),
     **dict.fromkeys((errno.EACCES, errno.EROFS), " Choose a place that you may use, or change its permissions."),
     errno.EBUSY: " Close it, and repeat the command.",
 }

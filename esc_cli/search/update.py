@@ -10,8 +10,8 @@ from threading import Event, Lock
 
 from esc_cli.audio.decode import Recording
 from esc_cli.audio.find import sound_files
-from esc_cli.errors import AudioError, UsageError
-from esc_cli.files import NO_ROOM, file_digest
+from esc_cli.errors import NO_ROOM, AudioError, UsageError
+from esc_cli.files import file_digest
 from esc_cli.parallel import Rank, ordered_map
 from esc_cli.progress import Meter
 from esc_cli.search.encoder import Encoder

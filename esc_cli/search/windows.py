@@ -126,7 +126,8 @@ class Windows:
 
     def peaks(self, numbers: Numbers, scores: Scores, count: int) -> list[Span]:
         """The best distinct events by `scores` [windows, frames], in which ordinary sound is zero."""
-        order, peaks = np.argsort(-scores.max(1), kind="stable"), scores.max(1).tolist()
+        highest = scores.max(1)
+        order, peaks = np.argsort(-highest, kind="stable"), highest.tolist()
         by_file: dict[int, list[int]] = defaultdict(list)
         for at, file in zip(order.tolist(), self.files_of(numbers[order]).tolist(), strict=True):
             by_file[file].append(at)

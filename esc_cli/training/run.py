@@ -231,9 +231,8 @@ def train_at_once(
         torch.cuda.empty_cache()
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker, (threads,)) as pool:
-        on_interrupt = signal.signal(
-            signal.SIGINT, signal.SIG_IGN
-        )  # inherited, for the seconds that they take to start
+        # Workers inherit this, which covers the seconds that they take to start.
+        on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
         running = {pool.submit(_work, job, replace(resources, jobs=1)): job for job in jobs}
         try:
             signal.signal(signal.SIGINT, on_interrupt)
