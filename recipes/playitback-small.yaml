@@ -13,6 +13,7 @@ model:
   playback:
     replays: 3
     encoder: convolutional
+    least_kept: 0.7
     positions: 16
     latents: 4
     width: 192

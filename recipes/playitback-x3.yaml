@@ -19,6 +19,7 @@ model:
     encoder: mvitv2_base
     hop_step: 16  # 1 ms
     selection: learned
+    least_kept: 0.7  # ours: the third replay then holds at least a third of the window
     slot_iterations: 3
     positions: 50
     latents: 256  # code

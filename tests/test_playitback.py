@@ -74,6 +74,15 @@ def test_a_floor_widens_a_narrow_selection_by_the_next_most_salient_frames():
     assert kept_frames(saliency, 3).tolist() == [[1, 1, 0, 1, 0, 0], [1, 1, 1, 1, 0, 0]]
 
 
+def test_the_last_replay_of_the_shipped_recipe_holds_a_third_of_the_window():
+    body = body_of("playitback-small").eval()
+    power = torch.full((1, 365, 128), 1e-6)
+    power[:, 100:105] = 1  # a click, which the slots would narrow down to
+    with torch.no_grad():
+        first, *_, last = body.hear(power)
+    assert 0.33 < last.times.diff().median() / first.times.diff().median() < 0.5
+
+
 def test_each_replay_has_a_hop_one_millisecond_shorter():
     recipe = load_recipe(TrainRecipe, "playitback-small")
     body = build_body(recipe, 16_000, 3)

@@ -138,7 +138,7 @@ def _canonical(model: Network) -> Network:
         dynamic = dynamic.model_copy(update={"branches": same.get(dynamic.branches, dynamic.branches)})
     playback = model.playback
     if playback and not playback.replays:
-        unused = {"hop_step", "selection", "slot_iterations", "positions", "margin", "beta", "rank_loss"}
+        unused = {"hop_step", "selection", "least_kept", "slot_iterations", "positions", "margin", "beta", "rank_loss"}
         playback = Playback(**playback.model_dump(exclude=unused))
     blocks = tuple(sorted(set(model.dynamic_blocks)))
     return model.model_copy(update={"dynamic": dynamic, "dynamic_blocks": blocks, "playback": playback})
