@@ -3,9 +3,11 @@ import json
 import shutil
 from datetime import time
 from pathlib import Path
+from zipfile import ZipFile
 
 import openpyxl
 import pytest
+import xlsxwriter
 from hypothesis import HealthCheck, given, settings, strategies
 
 from esc_cli.data.annotated import read_own_labels
@@ -88,6 +90,31 @@ def test_a_workbook():
         sheet.append(row)
     book.save("labels.xlsx")
     assert read(name="labels.xlsx") == EXPECTED
+
+
+def test_a_formula_that_was_never_calculated_is_not_taken_for_an_empty_cell():
+    book = openpyxl.Workbook()
+    for row in [["file", "label", "start", "end", "note"], [], ["b.wav", "dog", 1, None, "=C3*2"]]:
+        book.active.append(row)
+    book.active["D3"].number_format = "0.0"
+    book.save("labels.xlsx")
+    assert read(name="labels.xlsx") == read("file,label,start,end\nb.wav,dog,1,")
+    book.active["D3"] = "=C3+1.5"
+    book.save("labels.xlsx")
+    with pytest.raises(UsageError, match="row 3: its end is a formula with no value"):
+        read(name="labels.xlsx")
+
+
+def test_a_formula_whose_value_is_no_text_is_an_empty_cell():
+    with xlsxwriter.Workbook("script.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["file", "label", "start", "end"])
+        sheet.write_row(1, 0, ["b.wav", "dog", 1])
+        sheet.write_formula(1, 3, '=""', value="nothing")
+    with ZipFile("script.xlsx") as script, ZipFile("labels.xlsx", "w") as saved:
+        for name in script.namelist():
+            saved.writestr(name, script.read(name).replace(b"<v>nothing</v>", b"<v></v>"))  # as Excel stores it
+    assert read(name="labels.xlsx") == read("file,label,start,end\nb.wav,dog,1,")
 
 
 @pytest.mark.parametrize(

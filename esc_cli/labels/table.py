@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import time
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ TIME = re.compile(rf"(?:(?:(\d+):)?(\d+):)?((?:{_NUMBER})(?:e[+-]?\d+)?)\s*s?", 
 _NOT_WESTERN = re.compile(r"\w*(?:[¡-ÿ]{3}|\b[À-ÿ]{2}\b|ƒ)\w*")
 _INVISIBLE = re.compile("[\\xad\\u200b\\u200e\\u200f\\u202a-\\u202e\\u2060\\ufeff]")  # come with pasted text
 _FORMULA_ERROR = re.compile(r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL|SPILL)!)")
+_NEVER_CALCULATED = "=(never calculated)"
 
 Columns = Mapping[str, Sequence[str | re.Pattern[str]]]  # what a column is for: its headings, best first
 Line = tuple[int, list[str]]  # a row's number and its cells
@@ -108,6 +109,8 @@ class Sheet:
                     raise row.error("a cell runs over several lines. Is a quotation mark left open?")
                 if _FORMULA_ERROR.fullmatch(cell):
                     raise row.error(f"its {name} is the formula error {cell}.")
+                if cell == _NEVER_CALCULATED:
+                    raise row.error(f"its {name} is a formula with no value. Open the workbook in Excel, and save it.")
             rows.append(row)
         refuse_mixed_decimals(rows)
         return rows
@@ -204,10 +207,10 @@ class Table:
                 self.path.open("rb") as file,
                 closing(load_workbook(file, read_only=True, data_only=True)) as book,
             ):
+                with_formulas = cache(partial(load_workbook, file, read_only=True))
                 for sheet in book.worksheets:
-                    sheet.reset_dimensions()  # or one stray cell pads every row out to it
                     name = f"{self.path}, sheet '{sheet.title}'" if len(book.worksheets) > 1 else str(self.path)
-                    sheets[name] = list(_filled(list(map(_cell_text, cells)) for cells in sheet.rows))
+                    sheets[name] = list(_filled(_sheet_text(sheet, with_formulas)))
         except (BadZipFile, KeyError, OSError, SyntaxError, ValueError):
             raise UsageError(f"{self.path} is not an Excel workbook, or it is damaged. Save it as .xlsx.") from None
         return sheets
@@ -247,6 +250,24 @@ def locate(header: list[str], columns: Columns) -> dict[str, int]:
                 if heading == plain(name) if isinstance(name, str) else name.fullmatch(heading):
                     located.setdefault(column, index)
     return located
+
+
+def _sheet_text(sheet: Any, with_formulas: Callable[[], Any]) -> Iterator[list[str]]:
+    """A script saves a formula without its value. Only a second reading tells that from a blank cell with a style."""
+    from openpyxl.cell.read_only import EMPTY_CELL  # type: ignore[import-untyped, unused-ignore]
+
+    sheet.reset_dimensions()  # or one stray cell pads every row out to it
+    as_written: list[Any] = []
+    for number, cells in enumerate(sheet.rows):
+        line = list(map(_cell_text, cells))
+        for column, cell in enumerate(cells):
+            if cell.value is None and cell.data_type == "n" and cell is not EMPTY_CELL:
+                if not as_written:
+                    (twin := with_formulas()[sheet.title]).reset_dimensions()
+                    as_written = list(twin.values)
+                if as_written[number][column] is not None:
+                    line[column] = _NEVER_CALCULATED
+        yield line
 
 
 def _cell_text(cell: Any) -> str:
