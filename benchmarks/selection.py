@@ -2,8 +2,8 @@
 
 Usage: python -m benchmarks.selection RUN...
 
-The event is the loudest 0.3 s of each clip of fold 1, which the models never heard. Runs that differ only by seed are pooled.
-results/selection.csv has the event's share of the last replay of one window. results/hidden_events.csv has how often it is
+The event is the loudest 0.3 s of each clip of fold 1, which the models never heard. Seeds are pooled.
+results/selection.csv has the event's share of one window's last replay. results/hidden_events.csv has how often it is
 named in 10 s of noise, and the paired gain over the runs without replay, if as many of those are given.
 """
 

@@ -134,6 +134,8 @@ def test_after_a_killed_job_the_folds_of_a_cell_train_in_turn_too(data, monkeypa
     def at_once(given, *_):
         for job in given[:ended]:
             yield job, RuntimeError("It failed.")
+        if ended < len(given):
+            raise sweep.TooManyJobs
 
     seen = []
     monkeypatch.setattr(sweep, "models_at_once", lambda *_: 2)

@@ -15,7 +15,7 @@ from esc_cli.recipe.load import save_recipe
 from esc_cli.recipe.tables import AblateRecipe
 from esc_cli.runs import RECIPE_FILE, RUNS_FOLDER, Run, resume_or_refuse
 from esc_cli.training.hardware import SINGLE_PROCESS, ProcessGroup, Resources, choose_hardware
-from esc_cli.training.run import Job, full_rounds, models_at_once, train, train_at_once
+from esc_cli.training.run import Job, TooManyJobs, full_rounds, models_at_once, train, train_at_once
 
 _CELL_FAILURES = (EscError, RuntimeError, MemoryError)  # torch reports lack of memory as RuntimeError
 
@@ -65,10 +65,11 @@ class Sweep:
         resources, hardware = self.resources, choose_hardware(self.resources, self.recipe.base.train.precision)
         if (count := models_at_once([self._runs.plans[run] for run in pending], resources, hardware)) > 1:
             at_once = full_rounds(pending, count, resources)
-            self._train_at_once(at_once, count, spare := len(pending) - len(at_once))
+            try:
+                self._train_at_once(at_once, count, len(pending) - len(at_once))
+            except TooManyJobs:
+                resources = replace(resources, jobs=1)  # or a cell's folds would train at once
             pending = [run for run in self._runs.pending() if not self._runs.failure(run)]
-            if len(pending) > spare:  # a job was killed, so a cell's folds must not train at once either
-                resources = replace(resources, jobs=1)
         for number, run in enumerate(pending, 1):
             self.meter.say(f"Run {number} of {len(pending)}: {self._title(run)}")
             try:

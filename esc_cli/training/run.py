@@ -91,7 +91,10 @@ def train(
     jobs = [Job(plan.recipe, run, [fold]) for fold in full_rounds(folds, count, resources) if fold in pending]
     if count > 1 and jobs:
         load_features(plan, run.folder, torch.device("cpu"), meter)  # here, where its progress shows
-        with closing(train_at_once(jobs, count, resources, meter, len(pending) - len(jobs))) as endings:
+        with (
+            suppress(TooManyJobs),
+            closing(train_at_once(jobs, count, resources, meter, len(pending) - len(jobs))) as endings,
+        ):
             for job, error in endings:
                 if error:
                     raise error
@@ -197,6 +200,10 @@ class Job:
     folds: Sequence[int | None]
 
 
+class TooManyJobs(Exception):
+    """For the memory. Whatever is left must train one model at a time."""
+
+
 def models_at_once(plans: Sequence[Plan], resources: Resources, hardware: Hardware) -> int:
     """Unless the user says, as many as a CPU has cores and memory for: processes get more from cores than threads."""
     if resources.jobs:
@@ -219,7 +226,7 @@ def train_at_once(
 ) -> Generator[tuple[Job, BaseException | None], None, None]:
     """A process for each of `count` jobs at a time. Yields each as it ends, and what it raised.
 
-    Unless the user chose the count, lack of memory ends this quietly, and leaves the rest to the caller.
+    Unless the user chose the count, lack of memory raises TooManyJobs.
     The forecast allows for `later` more jobs.
     """
     threads, count = max(1, torch.get_num_threads() // count), min(count, len(jobs))
@@ -240,7 +247,8 @@ def train_at_once(
                 for ended in wait(running, 1, FIRST_COMPLETED).done:
                     error = ended.exception()
                     if not resources.jobs and isinstance(error, BrokenProcessPool | MemoryError | OutOfMemory):
-                        return meter.say("A job was killed, or ran out of memory. The rest train one at a time.")
+                        meter.say("A job was killed, or ran out of memory. The rest train one at a time.")
+                        raise TooManyJobs
                     if isinstance(error, BrokenProcessPool):
                         raise EscError("A job was killed, perhaps for lack of memory. Repeat it with fewer --jobs.")
                     yield running.pop(ended), error
