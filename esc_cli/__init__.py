@@ -21,6 +21,7 @@ __all__ = ["Archive", "AudioError", "Classifier", "EscError", "Event", "Hit", "O
 # onnxruntime reads this as it loads, and otherwise reports to Microsoft. Here it comes before every module of ours,
 # whichever library they reach onnxruntime through, and child processes inherit it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # or a download would also say what runs here
 
 
 def __getattr__(name: str) -> object:

@@ -1,9 +1,11 @@
+import http.server
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -63,6 +65,25 @@ def tiny_clap(converted_tiny_clap, in_an_empty_folder, tmp_path):
     """The folder of a tiny random CLAP, which this test's cache holds converted."""
     shutil.copytree(converted_tiny_clap / "cache", tmp_path / "cache", dirs_exist_ok=True)
     return converted_tiny_clap / "tiny-clap"
+
+
+@pytest.fixture
+def empty_hub(in_an_empty_folder):
+    """The paths asked of a model hub that has nothing, and the options for a process that uses it."""
+    asked = []
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_error(404)
+
+        do_HEAD = do_GET
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": "hub", "HF_HUB_CACHE": "hub"}
+        yield asked, {"env": os.environ | hub | {"HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"}, "text": True}
+        server.shutdown()
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,12 @@
 """The general model and the `pretrained` recipe: on a tiny random CLAP, and on the real one where it can be had."""
 
 import csv
-import http.server
 import json
 import os
 import resource
 import shutil
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -96,22 +94,11 @@ def test_a_full_disk_is_named_and_leaves_nothing(converted_tiny_clap):
     assert not converted()
 
 
-def test_a_failed_download_says_what_it_wanted_and_a_mistyped_path_asks_for_none():
-    asked = []
-
-    class Hub(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            asked.append(self.path)
-            self.send_error(404)
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": "hub", "HF_HUB_CACHE": "hub"}
-        options = {"env": os.environ | hub | {"HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"}, "text": True}
-        typo = esc_process("predict", "--example", "--model", "runs/claps", **options)
-        assert "no model file or run" in typo.stderr and not asked
-        done = esc_process("predict", "--example", "--model", "general", **options)
-        server.shutdown()
+def test_a_failed_download_says_what_it_wanted_and_a_mistyped_path_asks_for_none(empty_hub):
+    asked, options = empty_hub
+    typo = esc_process("predict", "--example", "--model", "runs/claps", **options)
+    assert "no model file or run" in typo.stderr and not asked
+    done = esc_process("predict", "--example", "--model", "general", **options)
     assert "Downloading laion/clap-htsat-fused (615 MB" in done.stderr and "Cannot download" in done.stderr
     assert done.returncode == 1 and any("365dea6" in path for path in asked) and not converted()
 

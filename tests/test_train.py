@@ -17,7 +17,7 @@ from esc_cli.export.network import TrainedModel, load_whole_model
 from esc_cli.files import exclusive
 from esc_cli.training.optimizers import Muon
 from tests import sounds
-from tests.conftest import ESC, TINY, esc, predictions
+from tests.conftest import ESC, TINY, esc, esc_process, predictions
 
 SMALL_PTFMSAN = ["--recipe", "ptfmsan", "--set", "model.widths=[8, 8]", "--set", "model.stem=8"]
 SMALL_PTFMSAN += ["--set", "model.dynamic_blocks=[2]", "--set", "audio.window=6000", "--set", "train.epochs=2"]
@@ -269,14 +269,21 @@ def test_an_ensembles_members_each_learn_and_it_fine_tunes(data):
     esc("train", "--recipe", "finetune", "--from", "run", "--data", data, "--fold", 1, "--set", "train.epochs=1")
 
 
-def test_a_timm_backbone_trains_from_its_pretrained_weights(data):
-    timm = pytest.importorskip("timm")
+def test_a_timm_backbone_trains_from_its_pretrained_weights_and_asks_the_hub_only_for_missing_ones(data, empty_hub):
+    timm, (asked, options) = pytest.importorskip("timm"), empty_hub
     small = ["audio.window=8320", "augment.crop=8320", "train.epochs=1", "train.examples_per_epoch=8"]
-    words = [word for setting in small for word in ("--set", setting)]
-    try:
-        pretrained = timm.create_model("resnet18.a1_in1k", pretrained=True).layer4[1].conv2.weight
-    except OSError:
-        pytest.skip("huggingface.co cannot be reached")
-    esc("train", "--recipe", "imagenet", "--data", data, "--fold", 1, "--out", "run", *words)
-    trained = weights("run")["network.layer4.1.conv2.weight"]
+    words = ["train", "--recipe", "imagenet", "--data", data, "--fold", 1, "--out", "run"]
+    words += [word for setting in [*small, "model.backbone=resnet10t.c3_in1k"] for word in ("--set", setting)]
+    failed = esc_process(*words, **options)
+    assert failed.returncode == 1 and "Cannot download timm/resnet10t.c3_in1k" in failed.stderr
+    assert asked == ["/api/models/timm/resnet10t.c3_in1k"]  # and no telemetry
+
+    cached, commit, network = Path("hub/models--timm--resnet10t.c3_in1k"), "a" * 40, timm.create_model("resnet10t")
+    for folder in ("refs", f"snapshots/{commit}"):
+        (cached / folder).mkdir(parents=True)
+    (cached / "refs/main").write_text(commit)
+    pytest.importorskip("safetensors.torch").save_model(network, cached / f"snapshots/{commit}/model.safetensors")
+    assert esc_process(*words, **options).returncode == 0 and len(asked) == 1
+    pretrained = network.layer4[0].conv2.weight
+    trained = weights("run")["network.layer4.0.conv2.weight"]
     assert torch.cosine_similarity(trained.flatten(), pretrained.flatten(), 0) > 0.95

@@ -1,28 +1,23 @@
 """Fetching a CLAP checkpoint, and converting it to 8-bit ONNX that is checked against transformers."""
 
-import errno
 import hashlib
 import logging
-import os
 import tempfile
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import soxr
-from filelock import FileLock
 from numpy.typing import NDArray
 
+from esc_cli import hub
 from esc_cli.clap.checkpoint import AUDIO_FILE, DIGESTED_FILES, GENERAL_SOURCE, TEXT_FILE, TOKENIZER_FILE, WEIGHTS_FILE
 from esc_cli.errors import EscError, UsageError
 from esc_cli.files import file_digest, write_bytes, writing_to
 from esc_cli.runtime import EMBEDDING, INPUT, Session
 
 _FILES = [*DIGESTED_FILES, TOKENIZER_FILE]
-_HUB_SECONDS = 20
 _STRIPS = 2
 _LEAST_COSINE = {"float": 0.999, "8-bit": 0.98}
 _SENTENCE = "A recording of a dog barking in the rain."
@@ -32,42 +27,8 @@ _log.setLevel(logging.WARNING)
 
 
 def download(source: str) -> Path:
-    """Into Hugging Face's own cache, which keeps only whole files."""
-    from huggingface_hub import constants, model_info, snapshot_download
-
-    name, _, revision = source.partition("@")
-    fetch = partial(snapshot_download, name, revision=revision or None, allow_patterns=_FILES)
-    with suppress(FileNotFoundError, ValueError):  # not there, or no valid name
-        folder = Path(fetch(local_files_only=True))
-        if all((folder / file).exists() for file in _FILES):
-            return folder
-    size = " (615 MB, Apache-2.0)" if source == GENERAL_SOURCE else ""
-    _log.warning(
-        "Downloading %s%s from %s into %s. This happens once.", name, size, constants.ENDPOINT, constants.HF_HUB_CACHE
-    )
-    cache = Path(constants.HF_HUB_CACHE)
-    _clear_killed_downloads(cache, name)
-    try:
-        model_info(name, revision=revision or None, timeout=_HUB_SECONDS)  # offline, a download would keep trying
-        with writing_to(cache):
-            return Path(fetch())
-    except Exception as error:  # the hub, its HTTP client and its storage client share no narrower base
-        if isinstance(error, OSError) and error.errno:
-            raise  # the disk's fault
-        if (no_room := os.strerror(errno.ENOSPC)) in str(error):  # the storage client gives only the words
-            raise OSError(errno.ENOSPC, no_room, str(cache)) from None
-        raise EscError(
-            f"Cannot download {name}: {' '.join(str(error).split())[:300]}\n"
-            "Check the name and the network, and repeat the command. Or fetch it another way, and give its folder."
-        ) from None
-
-
-def _clear_killed_downloads(cache: Path, name: str) -> None:
-    """The hub's client neither resumes nor deletes them. One that is still running holds its file's lock."""
-    repository = f"models--{name.replace('/', '--')}"
-    for part in (cache / repository / "blobs").glob("*.*.incomplete"):
-        with suppress(OSError), FileLock(cache / ".locks" / repository / f"{part.name.split('.')[0]}.lock", timeout=0):
-            part.unlink()
+    about = " (615 MB, Apache-2.0)" if source == GENERAL_SOURCE else ""
+    return hub.download(source, _FILES, about, " Or fetch it another way, and give its folder.")
 
 
 def weights_digest(folder: Path) -> str:

@@ -8,9 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from esc_cli.errors import EscError, UsageError
+from esc_cli.hub import download
 from esc_cli.tasks import Task
 
 FLOOR = 1e-9  # 90 dB below the window's loudest frame
+
+_TIMM_WEIGHTS = "model.safetensors"
 
 
 class Body(nn.Module):
@@ -111,7 +114,8 @@ def _create_backbone(name: str, pretrained: bool) -> tuple[nn.Module, tuple[int,
     if not timm.is_model(name):
         raise UsageError(f"model.backbone: timm has no model '{name}'. See https://huggingface.co/timm")
     try:
-        network = timm.create_model(name, pretrained=pretrained, in_chans=1, num_classes=0)
+        weights = _fetched_weights(timm.get_pretrained_cfg(name)) if pretrained else None
+        network = timm.create_model(name, pretrained, pretrained_cfg_overlay=weights, in_chans=1, num_classes=0)
     except (OSError, RuntimeError) as error:
         raise EscError(
             f"Cannot get the pretrained weights of '{name}': {str(error).splitlines()[0]}\n"
@@ -119,3 +123,10 @@ def _create_backbone(name: str, pretrained: bool) -> tuple[nn.Module, tuple[int,
         ) from None
     config = vars(network)["pretrained_cfg"]
     return network, config["input_size"][1:] if config.get("fixed_input_size") else None
+
+
+def _fetched_weights(config: Any) -> dict[str, object] | None:
+    """For timm's own repositories. Its loader would ask the hub at every build and, offline, keep trying."""
+    if not config or not (config.hf_hub_id or "").startswith("timm/"):
+        return None
+    return {"file": str(download(config.hf_hub_id, [_TIMM_WEIGHTS]) / _TIMM_WEIGHTS), "custom_load": False}
