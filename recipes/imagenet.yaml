@@ -2,17 +2,21 @@
 description: An ImageNet-pretrained timm network on log-mel. Needs the `backbones` extra, and downloads weights.
 extends: quick
 audio:
-  window: 80480
+  window: 80440  # 400 frames
 frontend:
   bands: 128
   frame: 640
-  hop: 160
+  hop: 200
 model:
   backbone: resnet18.a1_in1k
-augment:
-  crop: 41440
+augment:  # lighter than quick's, as this run is short
+  crop: 26040  # 128 frames
+  reverb: 0.0
+  noise: 0.0
+  contrast: 0.0
+  mask: 0.0
 train:
-  epochs: 12
+  epochs: 17
   batch_size: 32
   optimizer: adamw
   learning_rate: 0.002
