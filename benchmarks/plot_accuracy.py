@@ -10,6 +10,7 @@ from esc_cli.evaluation.intervals import binomial_interval
 from esc_cli.plots.canvas import figure, png
 
 CLIPS_A_FOLD = 400
+FROM_IMAGENET = ("imagenet", "OpenSoundscape")
 
 
 def main() -> None:
@@ -22,7 +23,8 @@ def main() -> None:
             low, high = binomial_interval(row.accuracy, CLIPS_A_FOLD)
             errors = [[100 * (row.accuracy - low)], [100 * (high - row.accuracy)]]
             style = {"fmt": "s", "color": "grey"} if name == "OpenSoundscape" else {"fmt": "o", "color": f"C{index}"}
-            axes.errorbar(row.minutes, 100 * row.accuracy, errors, capsize=3, label=name, **style)
+            label = f"{name}{', pretrained' * (name in FROM_IMAGENET)}{' (AVX2)' * ('bf16' not in row.hardware)}"
+            axes.errorbar(row.minutes, 100 * row.accuracy, errors, capsize=3, label=label, **style)
         axes.set(xlabel="training time, core-minutes", ylabel="accuracy, % (95% interval)", xlim=(0, None))
         axes.set_title("ESC-50 fold 1, 16 kHz Opus copy, last epoch", loc="left")
         drawn.legend(frameon=False, loc="outside right upper")
