@@ -10,13 +10,13 @@ frontend:
 model:
   backbone: resnet18.a1_in1k
 augment:  # lighter than quick's, as this run is short
-  crop: 26040  # 128 frames
+  crop: 38840  # 192 frames
   reverb: 0.0
   noise: 0.0
   contrast: 0.0
   mask: 0.0
 train:
-  epochs: 17
+  epochs: 22
   batch_size: 32
   optimizer: adamw
   learning_rate: 0.002
