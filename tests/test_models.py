@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from esc_cli.errors import UsageError
+from esc_cli.models import dynamic
 from esc_cli.models.build import build_body, count_parameters
 from esc_cli.models.dynamic import AXES, dynamic_layer
 from esc_cli.models.familiarity import Familiarity
@@ -39,6 +40,14 @@ def test_every_dynamic_layer_follows_its_equations(attention, branches, multi_sc
     torch.manual_seed(0)
     config = Dynamic(attention=attention, branches=branches, multi_scale=multi_scale, kernels=3)
     assert_same_outputs_and_gradients(torch.nn.Sequential(dynamic_layer(6, 8, config)), torch.randn(3, 6, 5, 9))
+
+
+@pytest.mark.parametrize("branches", AXES)
+def test_the_form_that_a_gpu_compiles_is_exact(branches, monkeypatch):
+    monkeypatch.setattr(dynamic, "convolve_per_clip", dynamic.convolve_with_every_basis)
+    torch.manual_seed(0)
+    layer = dynamic_layer(6, 8, Dynamic(branches=branches))
+    assert_same_outputs_and_gradients(torch.nn.Sequential(layer), torch.randn(3, 6, 2, 9))
 
 
 @pytest.mark.parametrize(("outputs", "bands", "learn_alpha"), [(8, 40, True), (64, 40, True), (64, 4, False)])

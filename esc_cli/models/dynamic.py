@@ -201,6 +201,8 @@ def convolve_per_clip(maps: Tensor, blends: list[tuple[Tensor, Tensor]]) -> Tens
     """
     if len(maps) == 1:
         return torch.cat([_convolve_one(maps, *blend) for blend in blends], 1)
+    if maps.is_cuda and torch.compiler.is_compiling():
+        return convolve_with_every_basis(maps, blends)
     kernels = [_blend(*blend) for blend in blends]
     if kernels[0].shape[1] < _VECTOR_CHANNELS and len(kernels) % 2 == 0:
         # So few outputs half fill a vector: two scales padded to one size cost no more than the larger alone.
@@ -216,6 +218,15 @@ def convolve_per_clip(maps: Tensor, blends: list[tuple[Tensor, Tensor]]) -> Tens
     scales = [convolve(grouped, scale.flatten(0, 1), groups=clips) for scale in kernels]
     by_clip = [scale.permute(0, 2, 3, 1).reshape(bands, frames, clips, -1) for scale in scales]
     return torch.cat(by_clip, 3).permute(2, 0, 1, 3).contiguous().permute(0, 3, 1, 2)
+
+
+def convolve_with_every_basis(maps: Tensor, blends: list[tuple[Tensor, Tensor]]) -> Tensor:
+    """The same, unfolded. On a GPU, dense convolutions and a compiled sum outrun a convolution with a group a clip."""
+    scales = []
+    for weights, bases in blends:
+        every = convolve(maps, bases.flatten(0, 1)).permute(0, 2, 3, 1).unflatten(3, bases.shape[:2])
+        scales.append((every * weights[:, None, None, :, None].to(every.dtype)).sum(3, dtype=every.dtype))
+    return torch.cat(scales, 3).permute(0, 3, 1, 2)
 
 
 def _blend(weights: Tensor, bases: Tensor) -> Tensor:
