@@ -13,25 +13,30 @@ import pandas as pd
 import torch
 
 from benchmarks.common import RESULTS, machine_of, record
-from esc_cli.audio.windows import place_windows
 from esc_cli.evaluation.scoring import training_data
+from esc_cli.export.network import WholeModel
+from esc_cli.inference.scorer import Vote, pieces_of
+from esc_cli.models.build import count_parameters
 from esc_cli.plots.canvas import figure, png
 from esc_cli.runs import CHECKPOINT_FILE, Run
+from esc_cli.runtime import PROBABILITIES
 from esc_cli.training.plan import Plan, make_plan
+from esc_cli.training.run import uncalibrated_info
 
 QUOTED = {"PTFMSAN's paper": 90.0, "ACDNet": 87.1}
 
 
 @torch.inference_mode()
 def accuracy(plan: Plan, weights: dict) -> float:
-    body, audio, store, right = plan.new_body().eval(), plan.recipe.audio, plan.store, []
+    body, store, right = plan.new_body().eval(), plan.store, []
     body.load_state_dict(weights)
+    info = uncalibrated_info(plan, 1, count_parameters(body))
+    model = WholeModel(plan.frontend, body, info)
     for segment in (segment for segment in store.segments if segment.fold == 1):
-        clip = store.samples(segment, plan.sample_rate, plan.bandwidth_hz)
-        pieces = place_windows([clip], audio.window, audio.window, audio.windows, audio.fill, plan.sample_rate)
+        pieces = pieces_of([store.samples(segment, plan.sample_rate, plan.bandwidth_hz)], info)
         windows = torch.from_numpy(np.stack([piece.filled for piece in pieces]))
-        vote = body(plan.frontend(windows)).softmax(1).mean(0)[: len(store.classes)]
-        right.append(store.classes[vote.argmax()] == segment.labels[0])
+        vote = Vote(info, model(windows)[PROBABILITIES].numpy())
+        right.append(store.classes[vote.result.argmax()] == segment.labels[0])
     return float(np.mean(right))
 
 

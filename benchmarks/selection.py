@@ -56,7 +56,7 @@ def is_named(scorer: Scorer, store: Store, level_db: float) -> list[bool]:
 
 def main(runs: list[Run]) -> None:
     store, models, without_replay = training_data(runs[0]), defaultdict(list), {}
-    groups = np.array([segment.group or segment.recording for segment in store.segments if segment.fold == 1])
+    groups = np.array([segment.cluster for segment in store.segments if segment.fold == 1])
     for run in sorted(runs, key=lambda run: run.recipe().seed):
         playback = run.recipe().model.playback
         models[playback.replays, playback.selection, playback.least_kept].append(Scorer(run.fold_models()[1]))

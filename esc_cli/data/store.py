@@ -41,6 +41,11 @@ class Segment:
     def file(self) -> str:
         return span_name(self.recording, self.start, self.end)
 
+    @property
+    def cluster(self) -> str:
+        """Segments that share one are not independent trials."""
+        return self.group or self.recording
+
     def judged_for(self, classes: list[str]) -> list[str]:
         """Those of `classes` that it is known to hold or to lack: all, unless it has only absent labels."""
         return classes if self.labels or not self.absent else [name for name in classes if name in self.absent]

@@ -78,7 +78,7 @@ class Scored:
 
     @cached_property
     def groups(self) -> NDArray[np.str_]:
-        return np.array([segment.group or segment.recording for segment in self.segments])
+        return np.array([segment.cluster for segment in self.segments])
 
     @cached_property
     def seconds(self) -> NDArray[np.float64]:

@@ -115,7 +115,7 @@ class CellRuns:
 
     def hits(self, runs: list[Run], meter: Meter) -> Hits:
         right = np.array([score_folds(run, self.store, meter, self.folds).is_answer_right for run in runs], float)
-        return Hits(right, np.array([clip.group or clip.recording for clip in self.clips]))
+        return Hits(right, np.array([clip.cluster for clip in self.clips]))
 
     def _runs_nearby(self) -> dict[str, Run]:
         """Tables that lie side by side share their cells. These are known by recipe, as folder names can change."""

@@ -137,10 +137,9 @@ def _train_folds(
             meter.say(f"{title}: loss {trainer.log[-1]['loss']:.3f} after {spoken_duration(seconds)} of training.")
 
 
-def _write_model(trainer: Trainer, run: Run, meter: Meter) -> None:
-    plan, fold = trainer.plan, trainer.fold
-    recipe, store, segments = plan.recipe, plan.store, plan.training_segments(fold)
-    info = ModelInfo(
+def uncalibrated_info(plan: Plan, fold: int | None, parameters: int) -> ModelInfo:
+    recipe, store = plan.recipe, plan.store
+    return ModelInfo(
         name=model_name(recipe, store, fold),
         classes=store.classes,
         task=plan.task.name,
@@ -149,10 +148,16 @@ def _write_model(trainer: Trainer, run: Run, meter: Meter) -> None:
         window=recipe.audio.window,
         windows=recipe.audio.windows,
         fill=recipe.audio.fill,
-        parameters=count_parameters(trainer.body),
-        shortest_seconds=shortest_seconds(store, segments),
+        parameters=parameters,
+        shortest_seconds=shortest_seconds(store, plan.training_segments(fold)),
         thresholds=[default_threshold(plan.task, len(store.classes))] * len(store.classes),
     )
+
+
+def _write_model(trainer: Trainer, run: Run, meter: Meter) -> None:
+    plan, fold = trainer.plan, trainer.fold
+    recipe, store, segments = plan.recipe, plan.store, plan.training_segments(fold)
+    info = uncalibrated_info(plan, fold, count_parameters(trainer.body))
     if fold is None:
         info = calibrated(info, run, store, recipe.train, meter)
     start = plan.starting_model(fold)
