@@ -99,7 +99,8 @@ def test_ranks_share_files_and_write_what_one_process_would(source):
     shutil.copytree(source / "beep", "sounds")
     Path("sounds/broken.wav").write_text("not sound")
     esc("predict", "sounds", "--out", "alone.csv", exit_code=1)
-    finish(start_ranks("predict", "sounds", "--out", "shared.csv"), (1, 0))
+    outputs = finish(start_ranks("predict", "sounds", "--out", "shared.csv"), (1, 0))
+    assert not any("already scored" in said for _, said in outputs)
     assert Path("shared.csv").read_text() == Path("alone.csv").read_text()
     assert not list(Path().glob(".*rank*.journal"))
     assert "--out" in finish(start_ranks("predict", "sounds"), (2, 2))[0][1]

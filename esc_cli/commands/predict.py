@@ -177,7 +177,7 @@ def predict(
             batch = Batch(classifier, files, plot, clips, explain, keeps_logs=writer.needs_logs)
             if out and rank.count > 1 and not score_share(batch, writer, out, rank, meter):
                 return  # the last rank to finish writes the output
-            failures = write_batch(batch, writer, out, meter.emit, meter, wait=rank.count > 1)
+            failures = write_batch(batch, writer, out, meter.emit, meter, after_ranks=rank.count > 1)
     for written in filter(None, (out, plot, clips, explain)):
         say(f"Wrote {written}" if written.exists() else f"Nothing to write to {written}")
     if form == "html" and not no_sound and files != ["-"]:

@@ -82,9 +82,9 @@ class Batch:
         extras = {"plot": str(self.plots), "clips": str(self.clips)}
         return {"model": self.classifier.scorer.digest(), **vars(self.classifier.options), **extras}
 
-    def outcomes(self, meter: Meter, journal: Journal | None = None) -> Iterator[Outcome]:
+    def outcomes(self, meter: Meter, journal: Journal | None = None, says_known: bool = True) -> Iterator[Outcome]:
         known = {file for file in self.files if journal and self.is_done(file, journal)}
-        if known:
+        if known and says_known:
             meter.say(f"{len(known):,} of {len(self.files):,} files are already scored.")
         stamps = {file: stamp(file) for file in self.files if file not in known}
         sizes = {file: found[0] + 1 if found else 1 for file, found in stamps.items()}

@@ -18,11 +18,13 @@ from esc_cli.progress import Meter
 Emit = Callable[[str], object]
 
 
-def write_batch(batch: Batch, writer: Writer, out: Path | None, emit: Emit, meter: Meter, wait: bool = False) -> int:
+def write_batch(
+    batch: Batch, writer: Writer, out: Path | None, emit: Emit, meter: Meter, after_ranks: bool = False
+) -> int:
     with ExitStack() as stack:
         journal, failures = None, 0
         if out:
-            journal = stack.enter_context(_main_journal(batch, writer, out, wait))
+            journal = stack.enter_context(_main_journal(batch, writer, out, wait=after_ranks))
             draft = stack.enter_context(journal.output())
             if not isinstance(writer, Document):
                 encoding = writer.encoding([*batch.files, *batch.classifier.info.classes])
@@ -31,7 +33,7 @@ def write_batch(batch: Batch, writer: Writer, out: Path | None, emit: Emit, mete
         else:
             batch.claim_outputs(is_resumed=False)
         emit(writer.header())
-        for outcome in batch.outcomes(meter, journal):
+        for outcome in batch.outcomes(meter, journal, says_known=not after_ranks):
             emit(writer.whole(outcome))
             failures += _report(outcome, meter, is_shown=writer.shows_notes and not out)
         emit(writer.footer())
