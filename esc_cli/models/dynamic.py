@@ -2,7 +2,8 @@
 
 Eq. 6, 12 and 13 are linear in the kernels. So instead of convolving with every basis kernel of both
 branches and summing the maps, each scale sums the kernels, weighted by attention and α, into one kernel per
-clip and convolves once. `tests/literal.py` holds the equations as written; outputs and gradients agree.
+clip and convolves once, except when compiled for a GPU. `tests/literal.py` holds the equations as written;
+outputs and gradients agree.
 
 Maps are [clips, channels, bands, frames]. An attention reads a profile [clips, channels, positions]: the mean
 of its input over one axis.
