@@ -47,6 +47,15 @@ class Browser(webdriver.Chrome):
     def until(self, condition):
         return WebDriverWait(self, 60, 0.05).until(lambda _: condition())
 
+    def stop_polling(self):
+        """Holds back the page's polls for good. Once one is held, no earlier one is still on its way."""
+        self.execute_script("""
+            const send = fetch;
+            window.fetch = (path, post) =>
+                path === "state" ? new Promise(() => (window.isHeld = true)) : send(path, post);
+        """)
+        self.until(lambda: self.execute_script("return window.isHeld"))
+
     def ready(self):
         """Waits for a clip that can be answered, and returns where it lies."""
         self.until(self.find_element("id", "yes").is_enabled)

@@ -320,15 +320,15 @@ def test_a_review_in_a_browser_with_a_reload_two_tabs_and_a_killed_server(card, 
         assert browser.ready() == waiting and browser.text("counts").split() == ["2", "yes0", "no1", "unsure"]
 
         own = browser.current_window_handle
-        browser.execute_script("window.setTimeout = () => 0")
+        browser.stop_polling()
         browser.switch_to.new_window("window")
         browser.get(address)
         seen.append(browser.answer("y"))
         browser.close()
         browser.switch_to.window(own)
-        if browser.text("place") == waiting:  # unless its last poll has just told it
-            browser.click("no")
-            browser.until(lambda: "another tab" in browser.text("notice"))
+        assert browser.text("place") == waiting
+        browser.click("no")
+        browser.until(lambda: "another tab" in browser.text("notice"))
         assert [row["present"] for row in rows("out/labels.csv")] == ["yes", "yes", "unsure", "yes"]
 
         waiting = browser.ready()
