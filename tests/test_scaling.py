@@ -117,6 +117,15 @@ def test_the_last_rank_writes_the_output_even_if_a_file_changed_meanwhile(source
     assert Path("events.csv").read_text().count("sounds/") == 8
 
 
+def test_a_resumed_rank_says_how_many_of_its_files_are_scored(source, monkeypatch):
+    shutil.copytree(source / "beep", "sounds")
+    for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    assert "already scored" not in esc("predict", "sounds", "--out", "events.csv").stderr
+    os.utime("sounds/beep0.wav", (1, 1))
+    assert "3 of 4 files are already scored" in esc("predict", "sounds", "--out", "events.csv").stderr
+
+
 def test_folds_at_once_survive_a_killed_parent_and_end_calibrated(data):
     words = ["train", "--recipe", TINY, "--data", data, "--out", "run", "--jobs", 2]
     parent = subprocess.Popen([*ESC, *map(str, words)], stderr=subprocess.PIPE)

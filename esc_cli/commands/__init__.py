@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
-from esc_cli.errors import NO_ROOM, EscError
+from esc_cli.errors import NO_ROOM, EscError, cause_of
 from esc_cli.memory import keep_freed_memory
 
 COMMANDS = ("prepare", "train", "evaluate", "predict", "search", "review", "export", "ablate", "mix", "recipes")
@@ -45,8 +45,7 @@ class _Esc(click.Group):
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise  # click ends quietly
-            advice = _ADVICE.get(error.errno, "")
-            _fail(f"{error.filename}: {error.strerror}.{advice}" if error.filename else f"{error}.{advice}", 1)
+            _fail(f"{cause_of(error)}.{_ADVICE.get(error.errno, '')}", 1)
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:

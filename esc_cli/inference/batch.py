@@ -82,10 +82,8 @@ class Batch:
         extras = {"plot": str(self.plots), "clips": str(self.clips)}
         return {"model": self.classifier.scorer.digest(), **vars(self.classifier.options), **extras}
 
-    def outcomes(self, meter: Meter, journal: Journal | None = None, says_known: bool = True) -> Iterator[Outcome]:
-        known = {file for file in self.files if journal and self.is_done(file, journal)}
-        if known and says_known:
-            meter.say(f"{len(known):,} of {len(self.files):,} files are already scored.")
+    def outcomes(self, meter: Meter, journal: Journal | None = None) -> Iterator[Outcome]:
+        known = self.scored(journal) if journal else set()
         stamps = {file: stamp(file) for file in self.files if file not in known}
         sizes = {file: found[0] + 1 if found else 1 for file, found in stamps.items()}
         meter.start("Listening", sum(sizes.values()))
@@ -99,7 +97,10 @@ class Batch:
         finally:
             self._abandoned.set()
 
-    def is_done(self, file: str, journal: Journal) -> bool:
+    def scored(self, journal: Journal) -> set[str]:
+        return {file for file in self.files if self._is_done(file, journal)}
+
+    def _is_done(self, file: str, journal: Journal) -> bool:
         if not journal.has(file) or (self.plots and not excerpts.plot_path(file, self.plots).exists()):
             return False
         if self.explanations and not excerpts.explanation_path(file, self.explanations).exists():

@@ -26,6 +26,8 @@ def write_batch(
         if out:
             journal = stack.enter_context(_main_journal(batch, writer, out, wait=after_ranks))
             draft = stack.enter_context(journal.output())
+            if not after_ranks:  # each has spoken for its own files
+                _say_scored(batch.scored(journal), batch.files, meter)
             if not isinstance(writer, Document):
                 encoding = writer.encoding([*batch.files, *batch.classifier.info.classes])
                 file = draft.open("w", encoding=encoding, errors="backslashreplace", newline="")
@@ -33,7 +35,7 @@ def write_batch(
         else:
             batch.claim_outputs(is_resumed=False)
         emit(writer.header())
-        for outcome in batch.outcomes(meter, journal, says_known=not after_ranks):
+        for outcome in batch.outcomes(meter, journal):
             emit(writer.whole(outcome))
             failures += _report(outcome, meter, is_shown=writer.shows_notes and not out)
         emit(writer.footer())
@@ -77,9 +79,11 @@ def score_share(batch: Batch, writer: Writer, out: Path, rank: Rank, meter: Mete
 
     Ranks meet only in files, so predicting still needs no torch.
     """
-    settings = _settings(batch, writer)
+    settings, files = _settings(batch, writer), batch.files[rank.index :: rank.count]
     with _main_journal(batch, writer, out, wait=True) as journal:
-        share = [file for file in batch.files[rank.index :: rank.count] if not batch.is_done(file, journal)]
+        scored = replace(batch, files=files).scored(journal)
+    _say_scored(scored, files, meter)
+    share = [file for file in files if file not in scored]
     # A journal of its own, so that no rank waits for another between files.
     with open_journal(out.with_name(f"{out.name}.rank{rank.index}"), settings, share, wait=True) as own:
         for _ in replace(batch, files=share).outcomes(meter, own):
@@ -104,6 +108,11 @@ def _main_journal(batch: Batch, writer: Writer, out: Path, wait: bool) -> Iterat
 
 def _settings(batch: Batch, writer: Writer) -> dict[str, object]:
     return {"format": type(writer).__name__, **batch.settings()}
+
+
+def _say_scored(scored: set[str], files: list[str], meter: Meter) -> None:
+    if scored:
+        meter.say(f"{len(scored):,} of {len(files):,} files are already scored.")
 
 
 def _report(outcome: Outcome, meter: Meter, is_shown: bool) -> int:

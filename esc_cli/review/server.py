@@ -14,7 +14,7 @@ from flask import Flask, Response, abort, jsonify, redirect, request
 from flask.typing import ResponseReturnValue
 from waitress.server import create_server
 
-from esc_cli.errors import AudioError, EscError, UsageError
+from esc_cli.errors import AudioError, EscError, UsageError, cause_of
 from esc_cli.review.folder import VERDICTS
 from esc_cli.review.media import clip_media
 from esc_cli.review.session import Session, StaleError
@@ -32,10 +32,6 @@ _HEADERS = {
 _LARGEST_REQUEST = 4096  # bytes
 _LARGEST_REPLY = 2**26  # above this, Waitress would need room in the temporary folder
 _FAREWELL_SECONDS = 2
-
-
-def _message(error: Exception) -> str:
-    return f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
 
 
 class Server:
@@ -101,7 +97,7 @@ class Server:
         @app.errorhandler(OSError)
         def explain(error: Exception) -> ResponseReturnValue:
             status = 409 if isinstance(error, StaleError) else 422
-            return {"error": _message(error), "state": self._state()}, status
+            return {"error": cause_of(error), "state": self._state()}, status
 
         @app.get(root)
         def page() -> Response:
@@ -155,6 +151,6 @@ class Server:
             self._session.refill()
             self._trouble = None
         except (EscError, OSError) as error:
-            self._trouble = _message(error)
+            self._trouble = cause_of(error)
         finally:
             self._refilling.release()
