@@ -238,3 +238,10 @@ def test_int8_export_measures_itself_on_held_out_clips(run):
     ]
     assert found == list(sounds.CLASSES)
     assert "quantised" in esc("export", "small.onnx", "--out", "again.onnx", exit_code=2).stderr
+
+
+def test_int8_export_refuses_a_network_with_nothing_to_quantise(data):
+    narrow = ["--set", "model.widths=[8]", "--set", "model.embedding=8", "--set", "train.epochs=1"]
+    esc("train", "--recipe", TINY, "--data", data, "--fold", 1, "--out", "narrow", *narrow)
+    assert "without --int8" in esc("export", "narrow", "--int8", "--out", "small.onnx", exit_code=2).stderr
+    assert not Path("small.onnx").exists()

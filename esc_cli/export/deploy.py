@@ -1,6 +1,7 @@
 """`esc export`: a model file to take away, as trained or quantised to 8 bits."""
 
 import logging
+import math
 import statistics
 import time
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ import numpy as np
 import onnx
 
 from esc_cli.data.store import Segment, Store, find_store
+from esc_cli.errors import UsageError
 from esc_cli.evaluation.metrics import measure
 from esc_cli.evaluation.scoring import score_new_data, training_data
 from esc_cli.export.network import check_against_torch, load_whole_model
@@ -22,6 +24,7 @@ from esc_cli.runs import Run
 from esc_cli.runtime import INPUT
 
 _CALIBRATION_CLIPS = 100
+_FEWEST_WEIGHTS_IF_DEPTHWISE = 10_000
 _TIMED_WINDOWS = 40
 
 
@@ -96,17 +99,20 @@ def quantise(source: Path, target: Path, store: Store, segments: list[Segment]) 
     logging.getLogger().setLevel(logging.ERROR)
     quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
     graph = onnx.load(target).graph
-    weights = {tensor.name: tensor for tensor in graph.initializer}
-    # Layers that read the waveform or a spectrogram span too many decibels for 8 bits, and kernels
-    # that are blended for each clip have no fixed range.
-    layers = [
-        node.name
+    shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
+    # Kernels that are blended for each clip have no fixed range.
+    fixed = [
+        (node, shape)
         for node in graph.node
-        if node.op_type == "Conv"
-        and node.input[1] in weights
-        and len(dims := weights[node.input[1]].dims) == 4
-        and dims[1] > 8
+        if node.op_type == "Conv" and len(shape := shapes.get(node.input[1], ())) == 4
     ]
+    # Such networks have rare huge activations, most of all in their small first layers.
+    is_depthwise = any(field.name == "group" and field.i > 1 for node, _ in fixed for field in node.attribute)
+    fewest_weights = _FEWEST_WEIGHTS_IF_DEPTHWISE * is_depthwise
+    # Layers that read the waveform or a spectrogram span too many decibels for 8 bits.
+    layers = [node.name for node, shape in fixed if shape[1] > 8 and math.prod(shape) >= fewest_weights]
+    if not layers:  # onnxruntime takes an empty list for every layer
+        raise UsageError("This network has no convolution that suits 8 bits. Export it without --int8.")
     between = [node.name for node in graph.node if node.op_type in ("Relu", "MaxPool")]
     quantization.quantize_static(
         target,
@@ -116,6 +122,7 @@ def quantise(source: Path, target: Path, store: Store, segments: list[Segment]) 
         activation_type=quantization.QuantType.QUInt8,
         reduce_range=True,  # x86 CPUs without VNNI overflow on full 8-bit weights
         nodes_to_quantize=layers + between,
+        extra_options={"CalibMovingAverage": is_depthwise},  # the clips' mean range, in place of their widest
     )
     model = onnx.load(target)
     metadata = {key: value for key, value in scorer.metadata.items() if key != RECIPE_KEY}
