@@ -8,7 +8,7 @@ frontend:
   frame: 640
   hop: 200
 model:
-  backbone: resnet18.a1_in1k
+  backbone: efficientnet_b0.ra_in1k
 augment:  # lighter than quick's, as this run is short
   crop: 38840  # 192 frames
   reverb: 0.0
