@@ -106,7 +106,7 @@ def quantise(source: Path, target: Path, store: Store, segments: list[Segment]) 
         for node in graph.node
         if node.op_type == "Conv" and len(shape := shapes.get(node.input[1], ())) == 4
     ]
-    # Such networks have rare huge activations, most of all in their small first layers.
+    # Depthwise networks have rare huge activations, most of all in their small first layers.
     is_depthwise = any(field.name == "group" and field.i > 1 for node, _ in fixed for field in node.attribute)
     fewest_weights = _FEWEST_WEIGHTS_IF_DEPTHWISE * is_depthwise
     # Layers that read the waveform or a spectrogram span too many decibels for 8 bits.

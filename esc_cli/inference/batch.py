@@ -82,8 +82,8 @@ class Batch:
         extras = {"plot": str(self.plots), "clips": str(self.clips)}
         return {"model": self.classifier.scorer.digest(), **vars(self.classifier.options), **extras}
 
-    def outcomes(self, meter: Meter, journal: Journal | None = None) -> Iterator[Outcome]:
-        known = self.scored(journal) if journal else set()
+    def outcomes(self, meter: Meter, journal: Journal | None, known: set[str]) -> Iterator[Outcome]:
+        """Files in `known`, from `scored`, are recalled from the journal."""
         stamps = {file: stamp(file) for file in self.files if file not in known}
         sizes = {file: found[0] + 1 if found else 1 for file, found in stamps.items()}
         meter.start("Listening", sum(sizes.values()))

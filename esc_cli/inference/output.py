@@ -22,12 +22,13 @@ def write_batch(
     batch: Batch, writer: Writer, out: Path | None, emit: Emit, meter: Meter, after_ranks: bool = False
 ) -> int:
     with ExitStack() as stack:
-        journal, failures = None, 0
+        journal, scored, failures = None, set[str](), 0
         if out:
             journal = stack.enter_context(_main_journal(batch, writer, out, wait=after_ranks))
             draft = stack.enter_context(journal.output())
+            scored = batch.scored(journal)
             if not after_ranks:  # each has spoken for its own files
-                _say_scored(batch.scored(journal), batch.files, meter)
+                _say_scored(scored, batch.files, meter)
             if not isinstance(writer, Document):
                 encoding = writer.encoding([*batch.files, *batch.classifier.info.classes])
                 file = draft.open("w", encoding=encoding, errors="backslashreplace", newline="")
@@ -35,7 +36,7 @@ def write_batch(
         else:
             batch.claim_outputs(is_resumed=False)
         emit(writer.header())
-        for outcome in batch.outcomes(meter, journal):
+        for outcome in batch.outcomes(meter, journal, scored):
             emit(writer.whole(outcome))
             failures += _report(outcome, meter, is_shown=writer.shows_notes and not out)
         emit(writer.footer())
@@ -83,10 +84,10 @@ def score_share(batch: Batch, writer: Writer, out: Path, rank: Rank, meter: Mete
     with _main_journal(batch, writer, out, wait=True) as journal:
         scored = replace(batch, files=files).scored(journal)
     _say_scored(scored, files, meter)
-    share = [file for file in files if file not in scored]
+    share = replace(batch, files=[file for file in files if file not in scored])
     # A journal of its own, so that no rank waits for another between files.
-    with open_journal(out.with_name(f"{out.name}.rank{rank.index}"), settings, share, wait=True) as own:
-        for _ in replace(batch, files=share).outcomes(meter, own):
+    with open_journal(out.with_name(f"{out.name}.rank{rank.index}"), settings, share.files, wait=True) as own:
+        for _ in share.outcomes(meter, own, share.scored(own)):
             pass
         with open_journal(out, settings, batch.files, wait=True) as journal:
             journal.take_over(own)
