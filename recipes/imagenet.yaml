@@ -10,7 +10,7 @@ frontend:
 model:
   backbone: efficientnet_b0.ra_in1k
 augment:  # lighter than quick's, as this run is short
-  crop: 38840  # 192 frames
+  crop: 51640  # 256 frames
   reverb: 0.0
   noise: 0.0
   contrast: 0.0
