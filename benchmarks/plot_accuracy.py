@@ -15,8 +15,8 @@ FROM_IMAGENET = ("imagenet", "OpenSoundscape")
 
 def main() -> None:
     table = pd.read_csv(RESULTS / "accuracy.csv").query("recipe not in ('pretrained', 'bundled')")  # from other data
-    table["minutes"] = table.seconds / 60 * table.hardware.str.extract(r"(\d+) core")[0].astype(int)
-    fold = table[table.fold == 1].set_index("recipe")
+    table["minutes"] = table.seconds / 60 * table.hardware.str.extract(r"(\d+) core")[0].astype(float)
+    fold = table[table.fold == 1].dropna(subset="minutes").set_index("recipe")  # a GPU's runs have no core-minutes
     with figure(8.5, 4.2) as drawn:
         axes = drawn.subplots()
         for index, (name, row) in enumerate(fold.iterrows()):
