@@ -32,6 +32,12 @@ def esc(*words, exit_code=0):
     return result
 
 
+def become_rank(rank, monkeypatch):
+    """As one of two that torchrun started."""
+    for name, value in {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2}.items():
+        monkeypatch.setenv(name, str(value))
+
+
 def esc_process(*words, **options):
     return subprocess.run([*ESC, *map(str, words)], capture_output=True, **options)
 

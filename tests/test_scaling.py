@@ -30,7 +30,7 @@ from esc_cli.training.features import Features, load_features
 from esc_cli.training.hardware import Resources, choose_hardware, naming_lack_of_memory
 from esc_cli.training.plan import make_plan
 from esc_cli.training.run import models_at_once
-from tests.conftest import ESC, TINY, esc
+from tests.conftest import ESC, TINY, become_rank, esc
 from tests.test_train import SMALL_PTFMSAN, assert_identical, weights
 
 TINY_PLAYITBACK = TINY.with_name("tiny-playitback.yaml")
@@ -106,14 +106,9 @@ def test_ranks_share_files_and_write_what_one_process_would(source):
     assert "--out" in finish(start_ranks("predict", "sounds"), (2, 2))[0][1]
 
 
-def become_rank(rank, monkeypatch):
-    for name, value in {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}.items():
-        monkeypatch.setenv(name, value)
-
-
 def test_the_last_rank_writes_the_output_even_if_a_file_changed_meanwhile(source, monkeypatch):
     shutil.copytree(source / "beep", "sounds")
-    for rank in "01":
+    for rank in (0, 1):
         become_rank(rank, monkeypatch)
         assert not Path("events.csv").exists()
         esc("predict", "sounds", "--out", "events.csv")
@@ -123,7 +118,7 @@ def test_the_last_rank_writes_the_output_even_if_a_file_changed_meanwhile(source
 
 def test_a_resumed_rank_says_how_many_of_its_files_are_scored(source, monkeypatch):
     shutil.copytree(source / "beep", "sounds")
-    become_rank("0", monkeypatch)
+    become_rank(0, monkeypatch)
     assert "already scored" not in esc("predict", "sounds", "--out", "events.csv").stderr
     os.utime("sounds/beep0.wav", (1, 1))
     assert "3 of 4 files are already scored" in esc("predict", "sounds", "--out", "events.csv").stderr

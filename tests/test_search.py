@@ -21,7 +21,7 @@ from esc_cli.search import update, windows
 from esc_cli.search.index import Index
 from esc_cli.search.stretch import read_stretch
 from tests import sounds
-from tests.conftest import ESC, esc, esc_process
+from tests.conftest import ESC, become_rank, esc, esc_process
 
 SWEEPS = [("card/a.wav", 7.0, 8.0), ("card/a.wav", 21.0, 24.0), ("card/site 2/b.flac", 12.5, 13.5)]
 
@@ -179,8 +179,7 @@ def test_files_that_another_command_forgets_meanwhile_are_named(card, run, monke
 
 
 def test_torchruns_ranks_share_the_files_and_the_first_answers(card, run, embedded, monkeypatch):
-    for name, value in {"RANK": 1, "WORLD_SIZE": 2, "LOCAL_RANK": 1, "LOCAL_WORLD_SIZE": 2}.items():
-        monkeypatch.setenv(name, str(value))
+    become_rank(1, monkeypatch)
     assert not hits(run) and embedded == ["quiet.wav"]
     words = ["search", card, "--like", "sweep.wav", "--model", run, "--index", "fresh", "--format", "jsonl", "--top", 3]
     with subprocess.Popen([*ESC, *map(str, words)]) as second:

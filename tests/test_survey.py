@@ -23,7 +23,7 @@ from esc_cli.labels.read import read_label_file
 from esc_cli.labels.record import UNIDENTIFIED
 from esc_cli.survey import workbook
 from tests import sounds
-from tests.conftest import ESC, esc, esc_process, predictions
+from tests.conftest import ESC, become_rank, esc, esc_process, predictions
 
 RATE = sounds.RATE
 NO_CLASSES = ("--threshold", 1)
@@ -330,8 +330,7 @@ def test_a_resumed_or_shared_survey_equals_an_unbroken_one(run, suffix, monkeypa
     assert "2 of 4 files are already scored" in esc(*words, f"resumed.{suffix}").stderr
     for rank in (1, 0):
         assert not Path(f"shared.{suffix}").exists()
-        for name, value in {"RANK": rank, "WORLD_SIZE": 2, "LOCAL_RANK": rank, "LOCAL_WORLD_SIZE": 2}.items():
-            monkeypatch.setenv(name, str(value))
+        become_rank(rank, monkeypatch)
         esc(*words, f"shared.{suffix}")
     assert len({Path(f"{name}.{suffix}").read_bytes() for name in ("whole", "resumed", "shared")}) == 1
 
